@@ -31,3 +31,4 @@ mod server;
 mod signals;
 mod storage;
 mod support;
+mod upgrade;
