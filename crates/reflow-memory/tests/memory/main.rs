@@ -4,5 +4,6 @@ mod embedded;
 mod graphs;
 #[cfg(feature = "minilm")]
 mod minilm;
+mod stored;
 mod suite;
 mod support;
