@@ -13,7 +13,7 @@ async fn a_failing_third_node_reports_its_cause_place_and_all_context_so_far() {
     let last = probe("d");
     let steps = (probe("a").hints(), probe("b").tags("tier", "gold"), probe("c").hints().fails(1), &last);
     let failure = run(&pipeline("p", steps), 0).await.unwrap_err();
-    assert_eq!(failure.source().unwrap().downcast_ref(), Some(&Broken(1)));
+    assert_eq!(failure.error().causes().next().unwrap().downcast_ref(), Some(&Broken(1)));
     assert_eq!((failure.kind(), failure.path(), failure.phase()), (ErrorKind::Failed, "p/c", Phase::Act));
     assert_eq!((codes(failure.hints()), failure.tag("tier")), (vec!["a", "c"], Some("gold")));
     assert_eq!(outline(failure.trace()), ["p failed", "p/a done", "p/b done", "p/c failed"]);
@@ -51,7 +51,7 @@ async fn a_failure_is_a_standard_error_that_crosses_threads() {
         Ok(run(&probe("a").fails(1), 0).await?.value)
     }
     let error = tokio::spawn(application()).await.unwrap().unwrap_err();
-    assert_eq!(error.root_cause().downcast_ref(), Some(&Broken(1)));
+    assert_eq!(error.downcast_ref::<Failure>().unwrap().error().downcast_ref(), Some(&Broken(1)));
 }
 
 #[tokio::test(start_paused = true)]

@@ -191,8 +191,7 @@ async fn hooks_keep_the_path_of_the_node_they_wrap() {
         with_retry(probe("a"), 2).with_resolve(|_, _| Ok(())).boxed(),
     ];
     for hooked in hooked {
-        let mut paths = paths(run(&pipeline("p", (hooked, probe("a"))), 0).await.unwrap().trace());
-        paths.dedup();
+        let paths = paths(run(&pipeline("p", (hooked, probe("a"))), 0).await.unwrap().trace());
         assert_eq!(paths, ["p", "p/a", "p/a#2"]);
     }
 }

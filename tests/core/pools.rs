@@ -65,10 +65,10 @@ async fn a_source_that_fails_at_item_500_gives_500_results_and_then_the_error() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_source_that_panics_ends_the_pool_with_a_failure() {
-    let source = from_iter((0..9).inspect(|&n| assert!(n < 3, "boom")));
+async fn a_source_that_panics_fails_those_items_alone() {
+    let source = from_iter((0..9).inspect(|&n| assert!(n % 4 != 3, "boom")));
     let (results, failures) = without_hanging(gather(pool(probe("a"), source, 2))).await;
-    assert_eq!((results.len(), failures.len(), failures[0].kind()), (3, 1, ErrorKind::Panicked));
+    assert_eq!((results.len(), failures.len(), failures[0].kind()), (7, 2, ErrorKind::Panicked));
 }
 
 #[tokio::test(start_paused = true)]

@@ -34,7 +34,7 @@ async fn past_that_number_both_lanes_end_with_a_clear_error() {
     for lane in [even, odd] {
         let stopped = without_hanging(collect(lane)).await.unwrap_err();
         assert!(stopped.finished.len() >= CAPACITY as usize);
-        assert_says(stopped, "lane 1, which has never been read");
+        assert_says(stopped, "lane 1, which has not been read for 60s");
     }
 }
 

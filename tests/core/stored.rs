@@ -98,5 +98,5 @@ async fn a_hook_around_an_adapter_keeps_its_paths_when_stored() {
     let hooked = with_retry(probe("a").refuses(1), 2).with_settle(|outcome, _| outcome.map(Settled::Done));
     let output = run(&hooked, 0).await.unwrap();
     let opened: Trace = from_value(to_value(output.trace()).unwrap()).unwrap();
-    assert_eq!(outline(&opened), ["a done", "a refused", "a done"]);
+    assert_eq!(outline(&opened), ["a refused", "a done"]);
 }

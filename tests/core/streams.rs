@@ -76,10 +76,13 @@ async fn a_stream_node_produces_only_what_is_asked_for() {
 }
 
 #[tokio::test]
-async fn a_panic_while_producing_is_a_failure_after_the_items_so_far() {
+async fn a_panic_while_producing_is_the_failure_of_one_item() {
     let inverses = stream_node("invert", |()| iter([1, 0, 2]).map(|n: u32| Ok(2 / n)), |item, _| item.map(Some));
     let (numbers, failures) = gather(stream(inverses, ())).await;
-    assert_eq!((values(&numbers), failures[0].kind(), failures[0].path()), (vec![2], ErrorKind::Panicked, "invert[1]"));
+    assert_eq!(
+        (values(&numbers), failures[0].kind(), failures[0].path()),
+        (vec![2, 1], ErrorKind::Panicked, "invert[1]")
+    );
 }
 
 #[tokio::test(start_paused = true)]

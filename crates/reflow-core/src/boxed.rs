@@ -1,26 +1,26 @@
 use std::fmt;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures_util::future::BoxFuture;
 
-use crate::context::Place;
-use crate::{Context, Name, Node, Result, Shape};
+use crate::{Context, Name, Node, Result, Role, Shape};
 
 /// A node of any type, for graphs built at run time. Made by
 /// [`boxed`](crate::NodeExt::boxed), and cheap to clone. Each call costs one allocation.
 pub struct BoxNode<I, O> {
     node: Arc<dyn Erased<I, O>>,
     name: Name,
+    role: Role,
 }
 
 trait Erased<I, O>: Send + Sync {
-    fn execute_boxed<'a>(&'a self, input: I, cx: &'a mut Context, place: &'a Place) -> BoxFuture<'a, Result<O>>;
+    fn perform_boxed<'a>(&'a self, input: I, cx: &'a mut Context) -> BoxFuture<'a, Result<O>>;
     fn boxed_shape(&self) -> Shape;
 }
 
 impl<I: Send + 'static, O: Send + 'static, N: Node<I, O>> Erased<I, O> for N {
-    fn execute_boxed<'a>(&'a self, input: I, cx: &'a mut Context, place: &'a Place) -> BoxFuture<'a, Result<O>> {
-        Box::pin(self.execute(input, cx, place))
+    fn perform_boxed<'a>(&'a self, input: I, cx: &'a mut Context) -> BoxFuture<'a, Result<O>> {
+        Box::pin(self.perform(input, cx))
     }
 
     fn boxed_shape(&self) -> Shape {
@@ -30,14 +30,14 @@ impl<I: Send + 'static, O: Send + 'static, N: Node<I, O>> Erased<I, O> for N {
 
 impl<I: Send + 'static, O: Send + 'static> BoxNode<I, O> {
     pub(crate) fn new(node: impl Node<I, O> + 'static) -> Self {
-        Self { name: node.name(), node: Arc::new(node) }
+        Self { name: node.name(), role: node.role().wrapped(false), node: Arc::new(node) }
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<I: Send, O: Send> Node<I, O> for BoxNode<I, O> {
     fn act(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        cx.run_within(self, input)
+        self.perform(input, cx)
     }
 
     #[inline]
@@ -50,14 +50,19 @@ impl<I: Send, O: Send> Node<I, O> for BoxNode<I, O> {
     }
 
     #[inline]
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        self.node.execute_boxed(input, cx, place).await
+    async fn perform(&self, input: I, cx: &mut Context) -> Result<O> {
+        self.node.perform_boxed(input, cx).await
+    }
+
+    #[inline]
+    fn role(&self) -> Role {
+        self.role
     }
 }
 
 impl<I, O> Clone for BoxNode<I, O> {
     fn clone(&self) -> Self {
-        Self { node: self.node.clone(), name: self.name.clone() }
+        Self { node: self.node.clone(), name: self.name.clone(), role: self.role }
     }
 }
 

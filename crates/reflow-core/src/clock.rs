@@ -1,8 +1,50 @@
 //! The real-time clock that steps are timed with.
 
+use std::num::NonZeroU64;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Times the steps of one context, in Unix nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Clock {
+    /// Turns a reading into Unix time. A run keeps one, so that its steps stay in line.
+    offset: Option<NonZeroU64>,
+    /// The reading at which the latest step ended, if it was timed.
+    pub last_end: Option<NonZeroU64>,
+    pub is_off: bool,
+}
+
+impl Clock {
+    /// The start of the next step. If it `follows` the latest at once, that saves a reading.
+    #[inline(always)]
+    pub fn start(&mut self, follows: bool) -> Option<NonZeroU64> {
+        if self.is_off {
+            return None;
+        }
+        let reading = self.last_end.filter(|_| follows).map_or_else(now, NonZeroU64::get);
+        if self.offset.is_none() {
+            self.offset = NonZeroU64::new(unix_offset(reading));
+        }
+        NonZeroU64::new(reading.wrapping_add(self.offset?.get()))
+    }
+
+    /// Ends a step's time, and returns how long that was. If an observer has `seen` it end, and
+    /// nothing has ended since, that time stands.
+    #[inline(always)]
+    pub fn stop(&mut self, start: Option<NonZeroU64>, seen: u64) -> u64 {
+        if seen == 0 || seen != self.since(start) {
+            self.last_end = start.and_then(|_| NonZeroU64::new(now()));
+        }
+        self.since(start)
+    }
+
+    #[inline(always)]
+    fn since(&self, start: Option<NonZeroU64>) -> u64 {
+        let (Some(start), Some(end), Some(offset)) = (start, self.last_end, self.offset) else { return 0 };
+        end.get().wrapping_add(offset.get()).saturating_sub(start.get())
+    }
+}
 
 /// Monotonic nanoseconds since the process first asked; never zero.
 #[cfg(feature = "fast-clock")]
@@ -24,8 +66,8 @@ pub(crate) fn now() -> u64 {
 }
 
 /// What to add to a reading to get Unix time. It is measured again each second, so that drift
-/// and a suspended machine do not add up; a run keeps one value, so that its steps stay in line.
-pub(crate) fn unix_offset(reading: u64) -> u64 {
+/// and a suspended machine do not add up.
+fn unix_offset(reading: u64) -> u64 {
     static OFFSET: AtomicU64 = AtomicU64::new(0);
     static STALE_AT: AtomicU64 = AtomicU64::new(0);
     let known = OFFSET.load(Relaxed);

@@ -2,9 +2,6 @@
 
 use std::future::ready;
 
-use futures::future::lazy;
-
-use crate::context::Place;
 use crate::{Context, Name, Node, Result};
 
 /// A node from a function that cannot fail.
@@ -25,7 +22,7 @@ pub fn node<I: Send, O: Send, F>(act: F) -> impl Node<I, O>
 where
     F: Fn(I) -> O + Send + Sync,
 {
-    Plain { name: Name::of::<F>(), act: move |input| Ok(act(input)) }
+    Calling { name: Name::of::<F>(), act: move |input, _: &mut Context| ready(Ok(act(input))) }
 }
 
 /// A node from a function that can fail.
@@ -42,7 +39,7 @@ pub fn try_node<I: Send, O: Send, F>(act: F) -> impl Node<I, O>
 where
     F: Fn(I) -> Result<O> + Send + Sync,
 {
-    Plain { name: Name::of::<F>(), act }
+    Calling { name: Name::of::<F>(), act: move |input, _: &mut Context| ready(act(input)) }
 }
 
 /// A node from a function that can fail, and that reads or leaves hints as it works.
@@ -68,7 +65,7 @@ where
 
 /// A node from an async function that can fail.
 ///
-/// For one that borrows a client or needs the [`Context`], use [`compose`](crate::compose).
+/// For one that captures a client or needs the [`Context`], use [`async_context_node`].
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -87,10 +84,67 @@ where
     Calling { name: Name::of::<F>(), act: move |input, _: &mut Context| act(input) }
 }
 
+/// A node from an async closure that captures what it needs, and is lent the [`Context`].
+///
+/// Each call runs a clone of the closure, so capture what is cheap to clone: a client, an `Arc`,
+/// a reference. To lend something as it is, use [`compose`](crate::compose).
+///
+/// ```
+/// # use reflow_core::prelude::*;
+/// # #[derive(Clone)] struct Client;
+/// # impl Client { async fn get(&self, id: u32) -> Result<String> { Ok(format!("account {id}")) } }
+/// # #[tokio::main] async fn main() -> Result<(), Failure> {
+/// # let client = Client;
+/// let fetch = async_context_node(async move |id: u32, cx| {
+///     cx.attribute("account.id", id);
+///     client.get(id).await
+/// });
+/// assert_eq!(run(&fetch, 7).await?.value, "account 7");
+/// # Ok(()) }
+/// ```
+pub fn async_context_node<I: Send, O: Send, F>(act: F) -> impl Node<I, O>
+where
+    // The first bound lets the compiler infer the closure's types; the second makes it `Send`.
+    F: AsyncFn(I, &mut Context) -> Result<O> + Clone + Send + Sync,
+    F: for<'a> Call<'a, I, O>,
+{
+    Cloning { name: Name::of::<F>(), act }
+}
+
+/// An async closure whose future is `Send`. Stable Rust can say that only of a call that consumes it.
+pub trait Call<'a, I, O> {
+    type Work: Future<Output = Result<O>> + Send;
+
+    fn call(self, input: I, cx: &'a mut Context) -> Self::Work;
+}
+
+impl<'a, I, O, F: FnOnce(I, &'a mut Context) -> Work, Work: Future<Output = Result<O>> + Send> Call<'a, I, O> for F {
+    type Work = Work;
+
+    fn call(self, input: I, cx: &'a mut Context) -> Work {
+        self(input, cx)
+    }
+}
+
+struct Cloning<F> {
+    name: Name,
+    act: F,
+}
+
+impl<I: Send, O: Send, F: for<'a> Call<'a, I, O> + Clone + Send + Sync> Node<I, O> for Cloning<F> {
+    async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
+        crate::combinators::unnested(Call::call(self.act.clone(), input, cx)).await
+    }
+
+    fn name(&self) -> Name {
+        self.name.clone()
+    }
+}
+
 /// A node for blocking or CPU-heavy work, which runs on tokio's blocking threads.
 ///
 /// A call that has begun cannot be stopped: after a timeout or a cancel the step ends at once,
-/// and the function runs on until it returns.
+/// and the function runs on until it returns. So long, it keeps its place in any `Limit` around it.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -108,13 +162,16 @@ where
     F: Fn(I) -> Result<O> + Send + Sync + 'static,
 {
     let shared = std::sync::Arc::new(act);
-    let act = move |input, _: &mut Context| {
-        let act = shared.clone();
-        let caller = crate::observe::Caller::current();
+    let act = move |input, cx: &mut Context| {
+        let (act, caller, mut scope) = (shared.clone(), crate::scope::Caller::current(), cx.scope.clone());
+        let permits = Vec::from_iter(scope.controls.iter().flat_map(|all| &all.permits).map(std::sync::Weak::upgrade));
         async move {
             // A set aborts on drop, so a call that still waits for a thread never starts.
             let mut call = tokio::task::JoinSet::new();
-            call.spawn_blocking(move || caller.in_scope(|| act(input)));
+            call.spawn_blocking(move || {
+                let _held = permits;
+                caller.run(&mut scope, || act(input))
+            });
             match call.join_next().await {
                 Some(Ok(Some(outcome))) => outcome,
                 Some(Err(lost)) if lost.is_panic() => Err(crate::Error::panicked(lost.into_panic())),
@@ -123,28 +180,6 @@ where
         }
     };
     Calling { name: Name::of::<F>(), act }
-}
-
-struct Plain<F> {
-    name: Name,
-    act: F,
-}
-
-impl<I: Send, O: Send, F: Fn(I) -> Result<O> + Send + Sync> Node<I, O> for Plain<F> {
-    #[inline]
-    fn act(&self, input: I, _: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        ready((self.act)(input))
-    }
-
-    #[inline]
-    fn name(&self) -> Name {
-        self.name.clone()
-    }
-
-    #[inline]
-    fn execute(&self, input: I, cx: &mut Context, place: &Place) -> impl Future<Output = Result<O>> + Send {
-        lazy(move |task| cx.step_at_once(place, task, || (self.act)(input)))
-    }
 }
 
 struct Calling<F> {

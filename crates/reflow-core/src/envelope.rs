@@ -20,33 +20,41 @@ pub struct Envelope<T> {
     pub(crate) context: Context,
 }
 
-/// What [`Envelope`] and [`Failure`](crate::Failure) both show of their context.
-macro_rules! context_readers {
-    ($this:ident => $context:expr) => {
+/// How a context, an envelope and a failure show their hints and tags.
+macro_rules! note_readers {
+    ($this:ident => $notes:expr) => {
         /// Every hint, oldest first.
         pub fn hints(&$this) -> impl DoubleEndedIterator<Item = &$crate::Hint> {
-            $context.hints()
+            $notes.hints()
         }
 
         /// The hints with this code, oldest first.
         pub fn hints_with<'a>(&'a $this, code: &'a str) -> impl DoubleEndedIterator<Item = &'a $crate::Hint> {
-            $context.hints_with(code)
+            $notes.hints_with(code)
         }
 
-                /// The latest hint with this code.
+        /// The latest hint with this code.
         pub fn last_hint(&$this, code: &str) -> Option<&$crate::Hint> {
-            $context.last_hint(code)
+            $notes.last_hint(code)
         }
 
         /// The value of a tag.
         pub fn tag(&$this, key: &str) -> Option<&str> {
-            $context.tag(key)
+            $notes.tag(key)
         }
 
         /// Every tag, in order of key.
         pub fn tags(&$this) -> impl Iterator<Item = (&str, &str)> {
-            $context.tags()
+            $notes.tags()
         }
+    };
+}
+pub(crate) use note_readers;
+
+/// What [`Envelope`] and [`Failure`](crate::Failure) both show of their context.
+macro_rules! context_readers {
+    ($this:ident => $context:expr) => {
+        $crate::envelope::note_readers!($this => $context.notes);
 
         /// The steps so far.
         pub fn trace(&$this) -> &$crate::Trace {
@@ -55,7 +63,7 @@ macro_rules! context_readers {
 
         /// For an item of a stream, its place at the source, counted from 0.
         pub fn position(&$this) -> Option<u64> {
-            $context.position.get()
+            $context.position.map($crate::path::Position::index)
         }
     };
 }
@@ -101,7 +109,7 @@ impl Context {
     pub(crate) fn seal<T>(self, outcome: Result<T>) -> Result<Envelope<T>, Failure> {
         match outcome {
             Ok(value) => Ok(Envelope { value, context: self }),
-            Err(error) => Err(Failure::new(error, self)),
+            Err(error) => Err(Failure::new(error.at_end_of_run(), self)),
         }
     }
 }

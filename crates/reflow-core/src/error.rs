@@ -43,6 +43,14 @@ pub(crate) struct Inner {
     pub permanent: bool,
     /// Set on a timeout too, until it reaches the node that it belongs to.
     pub interrupts: bool,
+    /// False for the refusal of an output, which is retried at once.
+    pub backs_off: bool,
+    /// Set on a refusal until it reaches a retry.
+    pub wants_retry: bool,
+    /// Set on a refusal, a panic or an error from resolve, until it leaves its step.
+    pub skips_settle: bool,
+    /// Whether it arose in the step that is running.
+    pub is_local: bool,
     pub wait: Option<Duration>,
     pub site: Option<Site>,
     pub input: Option<KeptInput>,
@@ -201,6 +209,10 @@ impl Error {
             cause: cause.map(Arc::from),
             permanent: matches!(kind, Panicked | TooDeep),
             interrupts: matches!(kind, Deadline | Cancelled | Paused),
+            backs_off: kind != Refused,
+            wants_retry: false,
+            skips_settle: false,
+            is_local: false,
             wait: None,
             site: None,
             input: None,
@@ -211,6 +223,26 @@ impl Error {
     pub(crate) fn edit(mut self, change: impl FnOnce(&mut Inner)) -> Self {
         change(Arc::make_mut(&mut self.0));
         self
+    }
+
+    /// Gives an error that arose in no step a place.
+    pub(crate) fn arose_in(self, path: impl FnOnce() -> String) -> Self {
+        if self.0.site.is_some() {
+            return self;
+        }
+        self.edit(|error| error.site = Some(Site { path: path(), phase: Phase::Act, attempt: 1 }))
+    }
+
+    /// Explains a refusal that has met no retry.
+    #[cold]
+    pub(crate) fn at_end_of_run(self) -> Self {
+        if !self.0.wants_retry {
+            return self;
+        }
+        self.edit(|error| {
+            error.wants_retry = false;
+            error.summary.get_or_insert_default().push_str(", and no retry surrounds this settle");
+        })
     }
 
     /// Gives one of Reflow's own errors the cause of the error that led to it.
@@ -227,9 +259,17 @@ impl Error {
         self.clone().edit(|error| (error.input, error.report) = (None, None))
     }
 
-    pub(crate) fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
-        let cause = self.0.cause.as_deref().map(|cause| cause as &(dyn StdError + 'static));
-        successors(cause, |&cause| cause.source())
+    /// The original cause, then each of its sources.
+    pub fn causes(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        self.chain().filter(|cause| !cause.is::<crate::failure::Parts>())
+    }
+
+    /// Goes on through the failures of nested runs.
+    fn chain(&self) -> impl Iterator<Item = &(dyn StdError + 'static)> {
+        fn cause_of(error: &Error) -> Option<&(dyn StdError + 'static)> {
+            Some(error.0.cause.as_deref()?)
+        }
+        successors(cause_of(self), |&cause| Failure::error_in(cause).map_or_else(|| cause.source(), cause_of))
     }
 }
 
@@ -237,11 +277,11 @@ impl<E: Into<BoxError>> From<E> for Error {
     fn from(cause: E) -> Self {
         let error = Self::new(ErrorKind::Failed, None, Some(cause.into()));
         // A failure of a nested run keeps its standing with retry.
-        let Some(nested) = error.downcast_ref::<Failure>().map(|failure| failure.error().0.clone()) else {
+        let Some(nested) = error.chain().find_map(Failure::error_in).map(|nested| nested.0.clone()) else {
             return error;
         };
         error.edit(|error| {
-            (error.kind, error.wait) = (nested.kind, nested.wait);
+            (error.kind, error.wait, error.backs_off) = (nested.kind, nested.wait, nested.backs_off);
             (error.permanent, error.interrupts) = (nested.permanent, nested.interrupts);
         })
     }

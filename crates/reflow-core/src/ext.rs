@@ -1,10 +1,11 @@
 use crate::combinators::{Catch, KeepInput, Named, Skip, WithOptions, WithResolve, WithSettle};
-use crate::{BoxNode, Context, Name, Node, Result, RunOptions, Settled, chain, fallback};
+use crate::wrapper::Wrapped;
+use crate::{BoxNode, Context, Name, Node, Result, Retry, RunOptions, Settled, Wrapper, chain, fallback, with_retry};
 
 /// Methods that every [`Node`] has.
 ///
 /// Only [`then`](Self::then) and [`or`](Self::or) add a step to the trace. The others change the
-/// node that they wrap, which keeps its name and path.
+/// node that they wrap, which keeps its name and path. Each goes around those before it.
 pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     /// Runs `next` on this node's output: the method form of [`chain`].
     fn then<Out: Send>(self, next: impl Node<O, Out>) -> impl Node<I, Out> {
@@ -17,6 +18,27 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
         I: Clone,
     {
         fallback(self, other)
+    }
+
+    /// Tries the node again if it fails or refuses: the method form of [`with_retry`].
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// # #[tokio::main] async fn main() -> Result<(), Failure> {
+    /// let flaky = context_node(|(), cx| if cx.attempt() == 1 { Err("busy".into()) } else { Ok("done") });
+    /// assert_eq!(run(&flaky.retry(3), ()).await?.value, "done");
+    /// # Ok(()) }
+    /// ```
+    fn retry(self, policy: impl Into<Retry>) -> impl Node<I, O>
+    where
+        I: Clone,
+    {
+        with_retry(self, policy.into())
+    }
+
+    /// Puts a [`Wrapper`] of your own around the node.
+    fn wrap<Out: Send>(self, wrapper: impl Wrapper<I, O, Out>) -> impl Node<I, Out> {
+        Wrapped::new(self, wrapper)
     }
 
     /// Gives the node another name. A named graph inside another is its subgraph.
@@ -48,7 +70,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     where
         F: Fn(&mut I, &mut Context) -> Result<()> + Send + Sync,
     {
-        WithResolve { node: self, resolve }
+        self.wrap(WithResolve(resolve))
     }
 
     /// Adds to the settle phase; `settle` sees what the node's own accepted or failed with. To
@@ -70,7 +92,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     where
         F: Fn(Result<O>, &mut Context) -> Result<Settled<O>> + Send + Sync,
     {
-        WithSettle { node: self, settle }
+        self.wrap(WithSettle(settle))
     }
 
     /// Keeps a copy of the input, which a failure gives back through
@@ -89,7 +111,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     where
         I: Clone + 'static,
     {
-        KeepInput { node: self }
+        KeepInput::new(self)
     }
 
     /// Makes the node's error its value, so that a fork or a [`map`](crate::map) keeps every
@@ -104,7 +126,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     /// # Ok(()) }
     /// ```
     fn catch(self) -> impl Node<I, Result<O>> {
-        Catch { node: self }
+        self.wrap(Catch)
     }
 
     /// Skips the node when `condition` holds, and gives `reason` in the trace. The output is then
@@ -122,7 +144,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     where
         F: Fn(&I, &Context) -> bool + Send + Sync,
     {
-        Skip { node: self, reason: reason.into(), condition }
+        Skip::new(self, reason.into(), condition)
     }
 
     /// Fails the node with [`ErrorKind::TimedOut`](crate::ErrorKind::TimedOut) if it is still
@@ -140,14 +162,14 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     /// ```
     #[cfg(feature = "tokio")]
     fn timeout(self, timeout: std::time::Duration) -> impl Node<I, O> {
-        crate::combinators::Timeout { node: self, timeout }
+        self.wrap(crate::combinators::Timeout(timeout))
     }
 
     /// Makes each call wait its turn at a [`Limit`](crate::Limit). Put it inside
     /// [`with_retry`](crate::with_retry), so that every attempt counts.
     #[cfg(feature = "limit")]
     fn limited(self, limit: crate::Limit) -> impl Node<I, O> {
-        crate::combinators::Limited { node: self, limit }
+        self.wrap(crate::combinators::Limited(limit))
     }
 
     /// Adds [`RunOptions`], made afresh for each call, for this node and all inside it.
@@ -165,7 +187,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     where
         F: Fn(&Context) -> RunOptions + Send + Sync,
     {
-        WithOptions { node: self, options }
+        self.wrap(WithOptions(options))
     }
 
     /// Hides the node's type, so that different nodes fit in one `Vec` or `match`.

@@ -2,14 +2,14 @@ use std::error::Error as StdError;
 use std::fmt;
 
 use crate::envelope::context_readers;
-use crate::error::Site;
 use crate::sync::lock;
 use crate::{Context, DagReport, Envelope, Error, ErrorKind, Phase};
 
 /// A run, or one item of a stream, that failed: what went wrong, where, and all context so far.
 ///
-/// `{}` prints one line. `{:?}` adds the hints and the trace, so a `main` that returns it or an
-/// `unwrap` explains itself. [`source`](StdError::source) is the original cause.
+/// `{}` prints one line, which ends in the cause. `{:?}` adds the hints and the trace, so a `main`
+/// that returns it or an `unwrap` explains itself. It has no `source`, which reporters such as
+/// anyhow would print again: get the cause from [`Error::downcast_ref`] or [`Error::causes`].
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -21,7 +21,8 @@ use crate::{Context, DagReport, Envelope, Error, ErrorKind, Phase};
 /// ```
 pub struct Failure(Box<Parts>);
 
-struct Parts {
+#[derive(Debug)]
+pub(crate) struct Parts {
     error: Error,
     context: Context,
 }
@@ -38,8 +39,17 @@ impl Failure {
 
     /// Names the operation as the place of an error that arose in no step.
     pub(crate) fn at(operation: &str, error: Error, context: Context) -> Self {
-        let site = Site { path: operation.into(), phase: Phase::Act, attempt: 1 };
-        Self::new(error.edit(|error| _ = error.site.get_or_insert(site)), context)
+        Self::new(error.arose_in(|| operation.into()), context)
+    }
+
+    /// The source of a [`Partial`](crate::Partial), whose message quotes this failure already.
+    pub(crate) fn as_source(&self) -> &(dyn StdError + 'static) {
+        &*self.0
+    }
+
+    /// The error of the failure that `cause` is, or is the source for.
+    pub(crate) fn error_in<'a>(cause: &'a (dyn StdError + 'static)) -> Option<&'a Error> {
+        Some(&cause.downcast_ref().map(|Self(parts)| &**parts).or_else(|| cause.downcast_ref::<Parts>())?.error)
     }
 
     pub(crate) fn context_mut(&mut self) -> &mut Context {
@@ -111,8 +121,12 @@ impl fmt::Debug for Failure {
     }
 }
 
-impl StdError for Failure {
-    fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        self.0.error.causes().next()
+impl StdError for Failure {}
+
+impl fmt::Display for Parts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad("so the stream is incomplete")
     }
 }
+
+impl StdError for Parts {}

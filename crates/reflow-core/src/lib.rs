@@ -14,7 +14,8 @@
 //!
 //! | To | Use |
 //! |---|---|
-//! | Write a node | [`Node`], [`node`], [`try_node`], [`context_node`], [`async_node`], [`Tool`], and the methods of [`NodeExt`] |
+//! | Write a node | [`Node`], [`node`], [`try_node`], [`context_node`], [`async_node`], [`async_context_node`], [`Tool`] |
+//! | Add to a node | The methods of [`NodeExt`], and a [`Wrapper`] of your own |
 //! | Run in sequence | [`chain`], [`pipeline`], [`compose`], [`repeat`] |
 //! | Run side by side | [`fork`], [`fork_join`], [`race`], [`map`], [`dag`], [`NamedDag`] |
 //! | Recover | [`with_retry`], [`fallback`] |
@@ -37,16 +38,20 @@ mod context;
 mod dag;
 mod envelope;
 mod error;
+mod executor;
 mod ext;
 mod failure;
 mod hint;
 mod mermaid;
 mod name;
 mod node;
+mod notes;
 mod observe;
+mod path;
 mod ring;
 mod run;
 mod running;
+mod scope;
 #[cfg(feature = "serde")]
 mod serial;
 mod shape;
@@ -55,29 +60,33 @@ mod sync;
 mod tool;
 mod trace;
 mod wait;
+mod wrapper;
 
 pub use boxed::BoxNode;
 #[cfg(feature = "tokio")]
 pub use closure::blocking_node;
-pub use closure::{async_node, context_node, node, try_node};
+pub use closure::{async_context_node, async_node, context_node, node, try_node};
 #[cfg(feature = "limit")]
 pub use combinators::Limit;
 pub use combinators::{
     Branches, Exit, KeepInput, Repeated, Retry, Skip, Steps, chain, compose, converged, fallback, fork, fork_join, map,
     pipeline, race, repeat, with_retry,
 };
-pub use context::{Context, Fork, MAX_DEPTH};
+pub use context::{Context, Fork};
 pub use dag::{Dag, DagReport, DagSteps, Dependencies, Handle, Inputs, NamedDag, Plan, PlanError, dag};
 pub use envelope::Envelope;
 pub use error::{Error, ErrorKind, Phase, Result};
+pub use executor::MAX_DEPTH;
 pub use ext::NodeExt;
 pub use failure::Failure;
 pub use hint::Hint;
 pub use name::Name;
-pub use node::{Node, Settled};
+pub use node::{Node, Role, Settled};
 pub use observe::{Event, Events, Observer, events};
+pub use path::{Path, Segment};
 pub use ring::Ring;
-pub use run::{RunOptions, run};
+pub use run::run;
+pub use scope::RunOptions;
 pub use shape::Shape;
 pub use stream::{
     Item, Lane, Partial, Pool, StreamNode, collect, from_iter, from_stream, gather, merge, pool, split, split_by,
@@ -87,6 +96,7 @@ pub use stream::{
 pub use stream::{batch, try_unbatch, unbatch};
 pub use tool::{Tool, tool_node};
 pub use trace::{Attribute, Status, Step, StepKind, Trace, Usage};
+pub use wrapper::Wrapper;
 
 /// What most graphs need: `use reflow_core::prelude::*;`.
 ///
@@ -96,9 +106,9 @@ pub mod prelude {
     pub use crate::Limit;
     pub use crate::{
         BoxNode, Context, Envelope, Error, ErrorKind, Failure, Node, NodeExt, Result, Retry, RunOptions, Settled,
-        StreamNode, Tool, async_node, chain, collect, compose, context_node, dag, fallback, fork, fork_join, from_iter,
-        from_stream, gather, map, merge, node, pipeline, pool, race, repeat, run, split, split_by, stream, stream_node,
-        tool_node, try_from_stream, try_node, with_retry,
+        StreamNode, Tool, Wrapper, async_context_node, async_node, chain, collect, compose, context_node, dag,
+        fallback, fork, fork_join, from_iter, from_stream, gather, map, merge, node, pipeline, pool, race, repeat, run,
+        split, split_by, stream, stream_node, tool_node, try_from_stream, try_node, with_retry,
     };
     #[cfg(feature = "tokio")]
     pub use crate::{batch, blocking_node, try_unbatch, unbatch};

@@ -1,14 +1,15 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use crate::context::Place;
+use crate::executor::phases;
 use crate::{Context, Name, Result, Shape, StepKind};
 
 /// One step of a graph, which turns an `I` into an `O`.
 ///
 /// A step is [`resolve`](Self::resolve), [`act`](Self::act), then [`settle`](Self::settle). Only
 /// `act` is required; write each as an `async fn`. Run a node with [`run`](crate::run), or inside
-/// another with [`Context::run`]: calling a phase directly skips the trace.
+/// another with [`Context::run`]: calling a phase directly skips the trace. To add to any node
+/// without adding a step, write a [`Wrapper`](crate::Wrapper).
 ///
 /// # Contract
 ///
@@ -48,7 +49,8 @@ use crate::{Context, Name, Result, Shape, StepKind};
     message = "`{Self}` is not a node that takes `{I}`",
     label = "expected a node from `{I}` to `{O}`",
     note = "each node must take the type that the one before it returns",
-    note = "a closure or function becomes a node through `node`, `try_node` or `async_node`"
+    note = "a closure or function becomes a node through `node`, `try_node` or `async_node`",
+    note = "a tool, such as a model, becomes a node through `tool_node`"
 )]
 pub trait Node<I: Send, O: Send>: Send + Sync {
     /// Reads hints and may adjust the input. By default it does nothing.
@@ -80,26 +82,37 @@ pub trait Node<I: Send, O: Send>: Send + Sync {
         Shape::new(self.name())
     }
 
-    /// The kind of its step.
-    #[doc(hidden)]
+    /// Runs the three phases within the current step, and adds no step of its own. This is how a
+    /// [`Wrapper`](crate::Wrapper) calls its node. Only a type that stands for another node, as
+    /// `Arc` does, overrides it, to pass the call on.
     #[inline]
-    fn kind(&self) -> StepKind {
-        StepKind::Node
+    fn perform(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
+        phases(self, input, cx)
     }
 
-    /// Runs the node as a step. Adapters override this to do without a step of their own.
-    #[doc(hidden)]
+    /// What sort of step the node makes. A type that stands for another node passes this on too.
     #[inline]
-    fn execute(&self, input: I, cx: &mut Context, place: &Place) -> impl Future<Output = Result<O>> + Send {
-        cx.step(self, input, place)
+    fn role(&self) -> Role {
+        Role::NODE
     }
+}
 
-    /// Runs the node as a link of a chain. A chain overrides this, so that long ones stay flat.
-    #[doc(hidden)]
+/// What sort of step a node makes: a node's, a tool's, or that of a chain, which inside another
+/// chain is none. From [`Node::role`].
+#[derive(Clone, Copy, Debug)]
+pub struct Role {
+    pub(crate) kind: StepKind,
+    pub(crate) is_chain: bool,
+    pub(crate) is_wrapped: bool,
+}
+
+impl Role {
+    pub(crate) const NODE: Self = Self { kind: StepKind::Node, is_chain: false, is_wrapped: false };
+
+    /// The role of a wrapper around this node, which may need a step to be its `own`.
     #[inline]
-    fn link(&self, input: I, cx: &mut Context, follows: bool) -> impl Future<Output = Result<O>> + Send {
-        cx.follow(follows);
-        cx.run(self, input)
+    pub(crate) fn wrapped(self, own: bool) -> Self {
+        Self { is_chain: self.is_chain && !own, is_wrapped: true, ..self }
     }
 }
 
@@ -110,6 +123,7 @@ pub enum Settled<O> {
     Done(O),
     /// Refuse the outcome; leave a hint that says why. [`with_retry`](crate::with_retry) starts
     /// another attempt, which sees the hint. Without it the step fails.
+    /// If the outcome was an error, that attempt comes after the error's backoff.
     Retry,
 }
 
@@ -135,38 +149,13 @@ macro_rules! forward_phases {
             $inner.settle(outcome, cx)
         }
 
-                #[inline]
-        fn kind(&$this) -> $crate::StepKind {
-            $inner.kind()
-        }
-
         #[inline]
-        fn execute(
-            &$this,
-            input: I,
-            cx: &mut $crate::Context,
-            place: &$crate::context::Place,
-        ) -> impl Future<Output = $crate::Result<O>> + Send {
-            $inner.execute(input, cx, place)
+        fn perform(&$this, input: I, cx: &mut $crate::Context) -> impl Future<Output = $crate::Result<O>> + Send {
+            $inner.perform(input, cx)
         }
     };
 }
 pub(crate) use forward_phases;
-
-/// The rest of an adapter around `self.node` whose whole behaviour is in `execute`.
-macro_rules! adapter_basics {
-    ($input:ty => $output:ty) => {
-        fn act(&self, input: $input, cx: &mut $crate::Context) -> impl Future<Output = $crate::Result<$output>> + Send {
-            cx.run_within(self, input)
-        }
-
-        #[inline]
-        fn name(&self) -> $crate::Name {
-            self.node.name()
-        }
-    };
-}
-pub(crate) use adapter_basics;
 
 macro_rules! pointers_are_nodes {
     ($($pointer:ty),*) => {$(
@@ -181,6 +170,11 @@ macro_rules! pointers_are_nodes {
 
             fn shape(&self) -> Shape {
                 (**self).shape()
+            }
+
+            #[inline]
+            fn role(&self) -> Role {
+                (**self).role().wrapped(false)
             }
         }
     )*};

@@ -2,14 +2,13 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{self, Poll};
 
-use futures::future::Fuse;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use futures_util::future::Fuse;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
-use crate::context::Controls;
+use crate::scope::Scope;
 use crate::{Context, Error, ErrorKind, Result};
 
 /// Whether an error ends its siblings. A pause lets them finish, so that none is repeated later.
@@ -23,15 +22,12 @@ pub(crate) fn zero_concurrency() -> Error {
 
 pub(crate) struct Running<Work> {
     set: FuturesUnordered<Polite<Fuse<Work>>>,
-    interrupters: Option<Arc<Controls>>,
+    scope: Scope,
 }
 
 impl<Work: Future> Running<Work> {
     pub fn new(branches: &[Context]) -> Self {
-        Self {
-            set: FuturesUnordered::new(),
-            interrupters: branches.first().and_then(|cx| cx.options.interrupters().cloned()),
-        }
+        Self { set: FuturesUnordered::new(), scope: branches.first().map(|cx| cx.scope.clone()).unwrap_or_default() }
     }
 
     pub fn len(&self) -> usize {
@@ -51,7 +47,7 @@ impl<Work: Future> Running<Work> {
         if let Poll::Ready(ended) = self.set.poll_next_unpin(task) {
             return Poll::Ready(Ok(ended));
         }
-        let Some(interruption) = self.interrupters.as_ref().and_then(|controls| controls.interruption()) else {
+        let Some(interruption) = self.scope.interruption() else {
             return Poll::Pending;
         };
         // The alarm woke no branch. One that is polled fails where it stands, and so says more.

@@ -3,15 +3,17 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::context::{NO_STEP, Notes, Place, Position};
 use crate::error::Site;
-use crate::trace::{Detail, Omitted};
+use crate::notes::Notes;
+use crate::path::Position;
+use crate::trace::{Detail, Index, Omitted};
 use crate::{Attribute, Context, Envelope, Error, ErrorKind, Hint, Name, Status, Step, StepKind, Trace, Usage};
 
 const VERSION: u32 = 1;
@@ -87,11 +89,11 @@ impl<'a> From<&'a Step> for StepForm<'a> {
             kind: step.kind,
             depth: step.depth,
             status: step.status,
-            start_unix_nanos: step.start,
+            start_unix_nanos: step.start.map_or(0, NonZeroU64::get),
             duration_nanos: step.nanos,
             position: step.position(),
-            number: (step.number != 1).then_some(step.number),
-            attempt: step.attempt,
+            number: Some(step.number.map_or(0, NonZeroU32::get)).filter(|&number| number != 1),
+            attempt: step.attempt.map_or(0, NonZeroU32::get),
             branch: step.is_branch(),
             attributes: step.attributes().into(),
             hints: step.hints().into(),
@@ -114,23 +116,24 @@ impl From<StepForm<'_>> for Step {
             error: form.error,
             passed_on: form.passed_on,
             refused_output: form.refused_output,
-            own_error: None,
         };
         let blank = detail.attributes.is_empty()
             && detail.hints.is_empty()
             && is_default(&detail.usage)
             && detail.skipped.is_none()
             && detail.error.is_none();
-        let place = Place {
-            position: form.position.map_or(Position::NONE, Position),
-            attempt: form.attempt,
-            ..Place::new(form.name.into_owned(), form.number.unwrap_or(1))
-        };
         Self {
+            name: form.name.into_owned(),
+            start: NonZeroU64::new(form.start_unix_nanos),
             nanos: form.duration_nanos,
-            status: form.status,
+            position: form.position.map(Position::new),
             detail: (!blank).then(|| Box::new(detail)),
-            ..Self::running(&place, form.kind, form.start_unix_nanos, form.depth, if form.branch { NO_STEP } else { 0 })
+            number: NonZeroU32::new(form.number.unwrap_or(1)),
+            attempt: NonZeroU32::new(form.attempt),
+            outer: (!form.branch).then(|| Index::new(0)),
+            depth: form.depth,
+            kind: form.kind,
+            status: form.status,
         }
     }
 }
@@ -159,15 +162,17 @@ impl<'de> Deserialize<'de> for Trace {
         let TraceForm::<Vec<Step>> { steps, omitted, .. } = TraceForm::deserialize(deserializer)?;
         let mut deepest = 0;
         for (index, step) in steps.iter().enumerate() {
+            let refuse =
+                |why| Err(D::Error::custom(format!("step {index} of the trace has depth {}{why}", step.depth)));
             if step.depth() > deepest {
-                return Err(D::Error::custom(format!(
-                    "step {index} of the trace has depth {} but no parent",
-                    step.depth
-                )));
+                return refuse(" but no parent".into());
+            }
+            if step.depth() >= Self::MAX_DEPTH {
+                return refuse(format!(", and a trace has at most {} levels", Self::MAX_DEPTH));
             }
             deepest = step.depth() + 1;
         }
-        Ok(Self { parent: None, steps, omitted: omitted.map(Box::new) })
+        Ok(Self::stored(steps, omitted))
     }
 }
 
@@ -196,8 +201,8 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Envelope<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let form = EnvelopeForm::<T, Vec<Hint>, BTreeMap<Name, String>, Trace>::deserialize(deserializer)?;
         let mut context = Context::root();
-        (context.notes, context.trace) = (Some(Box::new(Notes::from_parts(form.hints, form.tags))), form.trace);
-        context.position = form.position.map_or(Position::NONE, Position);
+        (context.notes, context.trace) = (Notes::from_parts(form.hints, form.tags), form.trace);
+        context.position = form.position.map(Position::new);
         Ok(Self { value: form.value, context })
     }
 }

@@ -1,4 +1,4 @@
-use crate::Name;
+use crate::{Name, Segment};
 
 /// The structure of a graph, from [`Node::shape`](crate::Node::shape): a name, the shapes inside
 /// it, and which of those feed which. [`mermaid`](Self::mermaid) draws it.
@@ -35,6 +35,34 @@ impl Shape {
     /// Parts that each feed the next.
     pub fn sequence(name: impl Into<Name>, parts: Vec<Self>) -> Self {
         Self { edges: (1..parts.len()).map(|next| (next - 1, next)).collect(), ..Self::parallel(name, parts) }
+    }
+
+    /// The part in which a step directly inside this node runs, if the shape shows it. It does not
+    /// for the steps of a [`compose`](crate::compose) body.
+    pub fn part(&self, step: &Segment) -> Option<&Self> {
+        let mut namesakes = self.parts.iter().filter(|part| part.name == *step.name());
+        match (step.position(), &self.parts[..]) {
+            // The one part of a `map` or a loop runs at every position.
+            (Some(_), [_]) => namesakes.next(),
+            (Some(position), parts) => {
+                parts.get(usize::try_from(position).ok()?).filter(|part| part.name == *step.name())
+            }
+            (None, _) => namesakes.take(step.number() as usize).last(),
+        }
+    }
+
+    /// The node that a [path](crate::Context::location) leads to, starting with this one.
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// let graph = pipeline("all", (map(node(str::len).named("count"), 4),));
+    /// let path: reflow_core::Path = "all/map/count[7]".parse()?;
+    /// assert_eq!(graph.shape().find(&path).unwrap().name, "count");
+    /// # Ok::<(), std::convert::Infallible>(())
+    /// ```
+    pub fn find(&self, path: &[Segment]) -> Option<&Self> {
+        let (first, inner) = path.split_first()?;
+        inner.iter().try_fold(Some(self).filter(|_| self.name == *first.name())?, Self::part)
     }
 
     /// Adds a remark.

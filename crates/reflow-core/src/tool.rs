@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use crate::{Context, Name, Node, Result, Retry, StepKind, with_retry};
+use crate::{Context, Name, Node, Result, Retry, Role, StepKind, with_retry};
 
 /// A call to something outside the graph: a model, a database, an API.
 ///
@@ -82,8 +82,8 @@ impl<I: Send, O: Send, T: Tool<I, O>> Node<I, O> for ToolNode<T> {
         self.0.name()
     }
 
-    fn kind(&self) -> StepKind {
-        StepKind::Tool
+    fn role(&self) -> Role {
+        Role { kind: StepKind::Tool, ..Role::NODE }
     }
 }
 
@@ -129,7 +129,7 @@ impl Context {
         name: impl Into<Name>,
         work: impl Future<Output = Result<O, E>> + Send,
     ) -> impl Future<Output = Result<O>> + Send {
-        self.run_owned(ToolNode(Awaited(name.into())), futures::TryFutureExt::err_into(work))
+        self.run_owned(ToolNode(Awaited(name.into())), futures_util::TryFutureExt::err_into(work))
     }
 
     async fn run_owned<I: Send, O: Send>(&mut self, node: impl Node<I, O>, input: I) -> Result<O> {

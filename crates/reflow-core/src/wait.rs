@@ -11,7 +11,7 @@ pub(crate) async fn sleep(wait: Duration) {
     }
     // Other executors share no timer. Dropping `_awake` ends the thread early.
     let (_awake, alarm) = std::sync::mpsc::channel::<()>();
-    let (ring, rung) = futures::channel::oneshot::channel::<()>();
+    let (ring, rung) = futures_channel::oneshot::channel::<()>();
     std::thread::spawn(move || {
         let _ = alarm.recv_timeout(wait);
         drop(ring);

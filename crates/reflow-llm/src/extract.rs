@@ -80,7 +80,7 @@ impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
         request.schema = Some(schema.clone());
 
         let attempts = with_retry(Attempt { extract: self, conversation: Mutex::new(request) }, retry.clone());
-        Ok(cx.run(&attempts, ()).await??)
+        Ok(if cx.path_version() == 1 { cx.run(&attempts, ()).await } else { attempts.perform((), cx).await }??)
     }
 
     fn name(&self) -> Name {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use reflow_core::{Context, Name, Node, Result, Settled, Shape, Tool};
+use reflow_core::{Context, Name, Node, NodeExt, Result, Shape, Tool, Wrapper};
 
 use crate::{Match, Memory, MemoryError, Query, Record};
 
@@ -47,13 +47,13 @@ impl<M: Memory> Shared<M> {
     ///
     /// The step ends once the records are stored, so every step that follows it can recall them.
     pub fn remember<I: Send, O: Memorable + Send, N: Node<I, O>>(&self, node: N) -> impl Node<I, O> + use<I, O, N, M> {
-        Remember { node, tool: Storing(self.clone()) }
+        node.wrap(Remember(Storing(self.clone())))
     }
 
     /// Searches with the input's text before `node` resolves, and leaves each match, best first,
     /// as a hint with the code [`RECALLED`]. A text that is already such a hint is not repeated.
     pub fn recall<I: Display + Send, O: Send, N: Node<I, O>>(&self, node: N) -> impl Node<I, O> + use<I, O, N, M> {
-        Recall { node, tool: Querying(self.clone()) }
+        node.wrap(Recall(Querying(self.clone())))
     }
 
     fn namespace(&self, cx: &Context) -> Result<String> {
@@ -110,62 +110,44 @@ impl<T: Memorable> Memorable for Vec<T> {
     }
 }
 
-struct Remember<N, M> {
-    node: N,
-    tool: Storing<M>,
-}
+struct Remember<M>(Storing<M>);
 
-// Stores in act and not in settle, where a storage error would count as a verdict on the output.
-impl<I: Send, O: Memorable + Send, N: Node<I, O>, M: Memory> Node<I, O> for Remember<N, M> {
-    async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
-        let output = cx.run(&self.node, input).await?;
+// Stores around the node and not in a settle, where a storage error would count as a verdict on the output.
+impl<I: Send, O: Memorable + Send, M: Memory> Wrapper<I, O> for Remember<M> {
+    const NEEDS_OWN_STEP: bool = true;
+
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let output = if cx.path_version() == 1 { cx.run(node, input).await? } else { node.perform(input, cx).await? };
         let mut records = output.records();
         records.retain(|record| !record.text.trim().is_empty());
         for record in &mut records {
-            record.metadata.entry("source".into()).or_insert_with(|| self.node.name().to_string());
+            record.metadata.entry("source".into()).or_insert_with(|| node.name().to_string());
         }
-        cx.call(&self.tool, records).await?;
+        cx.call(&self.0, records).await?;
         Ok(output)
     }
 
-    fn name(&self) -> Name {
-        self.node.name()
-    }
-
-    fn shape(&self) -> Shape {
-        self.node.shape().note("remembered")
+    fn shape(&self, node: Shape) -> Shape {
+        node.note("remembered")
     }
 }
 
-struct Recall<N, M> {
-    node: N,
-    tool: Querying<M>,
-}
+struct Recall<M>(Querying<M>);
 
-impl<I: Display + Send, O: Send, N: Node<I, O>, M: Memory> Node<I, O> for Recall<N, M> {
-    async fn resolve(&self, input: &mut I, cx: &mut Context) -> Result<()> {
-        for Match { record, .. } in cx.call(&self.tool, input.to_string()).await? {
+impl<I: Display + Send, O: Send, M: Memory> Wrapper<I, O> for Recall<M> {
+    const NEEDS_OWN_STEP: bool = true;
+
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        for Match { record, .. } in cx.call(&self.0, input.to_string()).await? {
             if !cx.hints_with(RECALLED).any(|hint| hint.message() == record.text) {
                 cx.hint(RECALLED, record.text);
             }
         }
-        self.node.resolve(input, cx).await
+        node.perform(input, cx).await
     }
 
-    fn act(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        self.node.act(input, cx)
-    }
-
-    fn settle(&self, outcome: Result<O>, cx: &mut Context) -> impl Future<Output = Result<Settled<O>>> + Send {
-        self.node.settle(outcome, cx)
-    }
-
-    fn name(&self) -> Name {
-        self.node.name()
-    }
-
-    fn shape(&self) -> Shape {
-        self.node.shape().note("recalls")
+    fn shape(&self, node: Shape) -> Shape {
+        node.note("recalls")
     }
 }
 

@@ -96,9 +96,11 @@ impl Live {
 }
 
 impl Observer for Live {
-    fn start(&self, step: &Step, _: &Context) -> Option<Arc<dyn Observer>> {
+    fn start(&self, step: &Step, cx: &Context) -> Option<Arc<dyn Observer>> {
         let wanted = self.span.recording || self.telemetry.0.metrics.is_some();
-        wanted.then(|| Arc::new(Self::new(&self.telemetry, &self.span, step, None)) as _)
+        // The first step of a nested run knows nothing of its place in ours.
+        let path = (self.span.recording && step.depth() == 0).then(|| cx.path());
+        wanted.then(|| Arc::new(Self::new(&self.telemetry, &self.span, step, path)) as _)
     }
 
     fn poll(&self, poll: &mut dyn FnMut()) {

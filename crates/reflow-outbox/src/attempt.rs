@@ -83,9 +83,10 @@ impl Runner {
             }
         }
 
-        let options = (RunOptions::new().extension(journal.clone()).observe(Watcher(journal.clone())))
-            .deadline_in(duration(args.timeout_ms))
-            .cancel_on(abort.clone().cancelled_owned());
+        let options =
+            (RunOptions::new().detached().path_version(1).extension(journal.clone()).observe(Watcher(journal.clone())))
+                .deadline_in(duration(args.timeout_ms))
+                .cancel_on(abort.clone().cancelled_owned());
         let (ran, mut outcome) = (route.run)(&args.input, options).await;
         let fault = journal.close().await;
         let Err(error) = ran else { return (Next::Complete, outcome) };

@@ -1,22 +1,20 @@
-use crate::context::Place;
-use crate::node::adapter_basics;
-use crate::{Context, Node, Result, Shape};
+use crate::{Context, Node, Result, Shape, Wrapper};
 
-pub(crate) struct Catch<N> {
-    pub node: N,
-}
+pub(crate) struct Catch;
 
-impl<I: Send, O: Send, N: Node<I, O>> Node<I, Result<O>> for Catch<N> {
-    adapter_basics!(I => Result<O>);
+impl<I: Send, O: Send> Wrapper<I, O, Result<O>> for Catch {
+    const NEEDS_OWN_STEP: bool = true;
+    const STARTS_STEP: bool = false;
 
-    fn shape(&self) -> Shape {
-        self.node.shape().note("may fail")
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<Result<O>> {
+        let hints = cx.notes.own_hints();
+        match node.perform(input, cx).await {
+            Err(error) if error.is_interruption() => Err(error),
+            outcome => Ok(outcome.map_err(|error| cx.fail(error, hints))),
+        }
     }
 
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<Result<O>> {
-        match self.node.execute(input, cx, place).await {
-            Err(error) if error.is_interruption() => Err(error),
-            outcome => Ok(outcome),
-        }
+    fn shape(&self, node: Shape) -> Shape {
+        node.note("may fail")
     }
 }

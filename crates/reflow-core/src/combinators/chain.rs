@@ -1,14 +1,16 @@
 use std::marker::PhantomData;
 
-use crate::{Context, Name, Node, Result, Shape};
+use crate::executor::Open;
+use crate::scope::Watch;
+use crate::{Context, Name, Node, Result, Role, Shape};
 
 const CHAIN: &str = "chain";
 
 /// Runs `second` on the output of `first`. [`then`](crate::NodeExt::then) is the method form.
 ///
-/// A chain of chains is one flat step in the trace, but its type nests: the compiler's default
-/// depth limit allows 16 nodes, and then says "queries overflow the depth limit". For more, use a
-/// [`pipeline`](crate::pipeline).
+/// A chain of chains is one flat step in the trace, boxed or wrapped ones too. But its type nests:
+/// the compiler's default depth limit allows 16 nodes, and then says "queries overflow the depth
+/// limit". For more, use a [`pipeline`](crate::pipeline).
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -31,7 +33,7 @@ struct Chain<First, Second, Mid> {
 impl<I: Send, Mid: Send, O: Send, First: Node<I, Mid>, Second: Node<Mid, O>> Node<I, O> for Chain<First, Second, Mid> {
     #[inline]
     fn act(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        self.link(input, cx, false)
+        self.perform(input, cx)
     }
 
     fn name(&self) -> Name {
@@ -39,16 +41,32 @@ impl<I: Send, Mid: Send, O: Send, First: Node<I, Mid>, Second: Node<Mid, O>> Nod
     }
 
     fn shape(&self) -> Shape {
-        let links = [self.first.shape(), self.second.shape()].into_iter().flat_map(|link| {
-            let is_plain_chain = link.name == CHAIN && link.notes.is_empty() && !link.parts.is_empty();
-            if is_plain_chain { link.parts } else { vec![link] }
+        let links = [(self.first.shape(), self.first.role()), (self.second.shape(), self.second.role())];
+        let links = links.into_iter().flat_map(|(link, role)| match role.is_chain {
+            true => link.parts.into_iter().map(|part| link.notes.iter().fold(part, Shape::note)).collect(),
+            false => vec![link],
         });
         Shape::sequence(CHAIN, links.collect())
     }
 
+    /// A chain has no resolve or settle, and doing without them lets longer ones compile.
     #[inline]
-    async fn link(&self, input: I, cx: &mut Context, follows: bool) -> Result<O> {
-        let mid = self.first.link(input, cx, follows).await?;
-        self.second.link(mid, cx, true).await
+    fn perform(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
+        let watch = if cx.frame.is_link { Watch::default() } else { cx.watch(true) };
+        watch.over(async move {
+            cx.frame.phase = crate::Phase::Act;
+            let link = Open::link(cx, &self.first, false)?;
+            let outcome = self.first.perform(input, link.cx).await;
+            let mid = link.close(outcome)?;
+            let first = self.first.role();
+            let link = Open::link(cx, &self.second, !(first.is_chain && first.is_wrapped))?;
+            let outcome = self.second.perform(mid, link.cx).await;
+            link.close(outcome)
+        })
+    }
+
+    #[inline]
+    fn role(&self) -> Role {
+        Role { is_chain: true, ..Role::NODE }
     }
 }

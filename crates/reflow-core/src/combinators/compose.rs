@@ -4,14 +4,21 @@ use crate::{Context, Name, Node, Result};
 ///
 /// `parts` is whatever the body needs: nodes, tools, a client. The node keeps it and lends it to
 /// each call, because stable Rust cannot prove that the future of a closure that captures is `Send`.
+/// Put several in a struct: in a tuple, two of one type can be swapped unnoticed.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
 /// # #[tokio::main] async fn main() -> Result<(), Failure> {
-/// let halve = node(|n: u64| n / 2).named("halve");
-/// let grow = node(|n: u64| 3 * n + 1).named("grow");
+/// struct Moves {
+///     halve: BoxNode<u64, u64>,
+///     grow: BoxNode<u64, u64>,
+/// }
+/// let moves = Moves {
+///     halve: node(|n: u64| n / 2).named("halve").boxed(),
+///     grow: node(|n: u64| 3 * n + 1).named("grow").boxed(),
+/// };
 ///
-/// let collatz = compose("collatz", (halve, grow), async |(halve, grow), mut n: u64, cx| {
+/// let collatz = compose("collatz", moves, async |Moves { halve, grow }, mut n: u64, cx| {
 ///     let mut steps = 0;
 ///     while n != 1 {
 ///         n = if n % 2 == 0 { cx.run(halve, n).await? } else { cx.run(grow, n).await? };

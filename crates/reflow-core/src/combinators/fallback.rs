@@ -1,3 +1,4 @@
+use super::retry::Tries;
 use crate::{Context, Name, Node, Result, Shape};
 
 /// Runs `second` on the same input if `first` fails, permanently or not. [`or`](crate::NodeExt::or)
@@ -25,18 +26,12 @@ struct Fallback<First, Second> {
 
 impl<I: Clone + Send, O: Send, First: Node<I, O>, Second: Node<I, O>> Node<I, O> for Fallback<First, Second> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
-        let mut mark = cx.mark();
-        let spare = input.clone();
-        let outcome = super::unnested(cx.run(&self.first, input)).await;
-        let has_failed = outcome.as_ref().is_err_and(|error| !error.is_interruption());
-        if has_failed {
-            cx.rewind(&mut mark);
+        let (mut tries, spare) = (Tries::new(cx), input.clone());
+        match super::unnested(tries.cx.run(&self.first, input)).await {
+            Err(error) if !error.is_interruption() => tries.rewind(),
+            outcome => return outcome,
         }
-        cx.unmark(mark);
-        if !has_failed {
-            return outcome;
-        }
-
+        drop(tries);
         super::unnested(cx.run(&self.second, spare)).await
     }
 

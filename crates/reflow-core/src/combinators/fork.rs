@@ -6,9 +6,8 @@ use std::task::{self, Poll};
 
 use super::map::all;
 use super::unnested;
-use crate::context::Place;
 use crate::running::cancels_siblings;
-use crate::{Context, Name, Node, Result, Shape};
+use crate::{Context, Name, Node, Result, Segment, Shape};
 
 /// Runs branches concurrently on copies of one input, and returns all their outputs.
 ///
@@ -47,7 +46,7 @@ pub fn fork_join<I: Clone + Send, Outputs: Send, O: Send>(
     ForkJoin {
         fork: Forked::new(branches),
         merge: crate::node(merge),
-        merge_place: Place::new("merge".into(), 1),
+        merge_place: Segment::new("merge".into(), 1),
         outputs: PhantomData,
     }
 }
@@ -64,13 +63,17 @@ pub trait Branches<I, Outputs>: Send + Sync {
     #[doc(hidden)]
     fn shapes(&self) -> Vec<Shape>;
     #[doc(hidden)]
-    fn run(&self, input: I, branches: &mut [Context], places: &[Place])
-    -> impl Future<Output = Result<Outputs>> + Send;
+    fn run(
+        &self,
+        input: I,
+        branches: &mut [Context],
+        places: &[Segment],
+    ) -> impl Future<Output = Result<Outputs>> + Send;
 }
 
 struct Forked<B> {
     branches: B,
-    places: Box<[Place]>,
+    places: Box<[Segment]>,
 }
 
 impl<B> Forked<B> {
@@ -78,7 +81,7 @@ impl<B> Forked<B> {
     where
         B: Branches<I, Outputs>,
     {
-        let places = branches.names().into_iter().enumerate().map(|(index, name)| Place::at(name, index)).collect();
+        let places = branches.names().into_iter().enumerate().map(|(index, name)| Segment::at(name, index)).collect();
         Self { places, branches }
     }
 }
@@ -103,7 +106,7 @@ impl<I: Send, Outputs: Send, B: Branches<I, Outputs>> Node<I, Outputs> for Forke
 struct ForkJoin<B, Merge, Outputs> {
     fork: Forked<B>,
     merge: Merge,
-    merge_place: Place,
+    merge_place: Segment,
     outputs: PhantomData<fn(Outputs) -> Outputs>,
 }
 
@@ -115,7 +118,7 @@ where
     #[inline]
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
         let outputs = self.fork.act(input, cx).await?;
-        self.merge.execute(outputs, cx, &self.merge_place).await
+        cx.run_at(&self.merge_place, &self.merge, outputs).await
     }
 
     fn name(&self) -> Name {
@@ -139,8 +142,8 @@ impl<I: Clone + Send, O: Send, N: Node<I, O>> Branches<I, Vec<O>> for Vec<N> {
         self.iter().map(N::shape).collect()
     }
 
-    async fn run(&self, input: I, branches: &mut [Context], places: &[Place]) -> Result<Vec<O>> {
-        let start = |index: usize, input, cx| self[index].execute(input, cx, &places[index]);
+    async fn run(&self, input: I, branches: &mut [Context], places: &[Segment]) -> Result<Vec<O>> {
+        let start = |index: usize, input, cx| Context::run_at(cx, &places[index], &self[index], input);
         all(repeat_n(input, self.len()), branches, start, usize::MAX).await
     }
 }
@@ -180,10 +183,10 @@ macro_rules! tuples_are_branches {
             }
 
             #[inline]
-            async fn run(&self, input: I, branches: &mut [Context], places: &[Place]) -> Result<($($output,)* $last,)> {
+            async fn run(&self, input: I, branches: &mut [Context], places: &[Segment]) -> Result<($($output,)* $last,)> {
                 let [$($node,)* $new] = branches else { unreachable!("a fork has a context for each branch") };
-                $(let mut $node = pin!(self.$index.execute(input.clone(), $node, &places[$index]));)*
-                let mut $new = pin!(self.$next.execute(input, $new, &places[$next]));
+                $(let mut $node = pin!($node.run_at(&places[$index], &self.$index, input.clone()));)*
+                let mut $new = pin!($new.run_at(&places[$next], &self.$next, input));
                 $(let mut $output = None;)*
                 let mut $last = None;
                 poll_fn(|task| {

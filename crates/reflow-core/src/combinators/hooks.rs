@@ -1,71 +1,37 @@
 //! Closures added to a node's resolve and settle phases.
 
-use crate::{Context, Name, Node, Result, Settled, Shape, StepKind};
+use crate::executor::Offer;
+use crate::{Context, Node, Result, Settled, Wrapper};
 
-/// What both hooks leave to the node that they wrap.
-macro_rules! same_work {
-    () => {
-        #[inline]
-        fn act(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-            self.node.act(input, cx)
-        }
+pub(crate) struct WithResolve<F>(pub F);
 
-        fn name(&self) -> Name {
-            self.node.name()
-        }
-
-        fn kind(&self) -> StepKind {
-            self.node.kind()
-        }
-
-        fn shape(&self) -> Shape {
-            self.node.shape()
-        }
-    };
-}
-
-pub(crate) struct WithResolve<N, F> {
-    pub node: N,
-    pub resolve: F,
-}
-
-impl<I: Send, O: Send, N: Node<I, O>, F> Node<I, O> for WithResolve<N, F>
-where
-    F: Fn(&mut I, &mut Context) -> Result<()> + Send + Sync,
-{
-    same_work!();
-
-    async fn resolve(&self, input: &mut I, cx: &mut Context) -> Result<()> {
-        (self.resolve)(input, cx)?;
-        self.node.resolve(input, cx).await
-    }
-
-    fn settle(&self, outcome: Result<O>, cx: &mut Context) -> impl Future<Output = Result<Settled<O>>> + Send {
-        self.node.settle(outcome, cx)
+impl<I: Send, O: Send, F: Fn(&mut I, &mut Context) -> Result<()> + Send + Sync> Wrapper<I, O> for WithResolve<F> {
+    #[inline]
+    async fn around(&self, node: &impl Node<I, O>, mut input: I, cx: &mut Context) -> Result<O> {
+        (self.0)(&mut input, cx).map_err(|error| cx.unresolved(error))?;
+        node.perform(input, cx).await
     }
 }
 
-pub(crate) struct WithSettle<N, F> {
-    pub node: N,
-    pub settle: F,
-}
+pub(crate) struct WithSettle<F>(pub F);
 
-impl<I: Send, O: Send, N: Node<I, O>, F> Node<I, O> for WithSettle<N, F>
+impl<I: Send, O: Send, F> Wrapper<I, O> for WithSettle<F>
 where
     F: Fn(Result<O>, &mut Context) -> Result<Settled<O>> + Send + Sync,
 {
-    same_work!();
-
-    fn resolve(&self, input: &mut I, cx: &mut Context) -> impl Future<Output = Result<()>> + Send {
-        self.node.resolve(input, cx)
+    #[inline]
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let outcome = node.perform(input, cx).await;
+        settle(outcome, cx, &self.0)
     }
+}
 
-    async fn settle(&self, outcome: Result<O>, cx: &mut Context) -> Result<Settled<O>> {
-        match self.node.settle(outcome, cx).await {
-            Ok(Settled::Retry) => Ok(Settled::Retry),
-            Ok(Settled::Done(output)) => (self.settle)(Ok(output), cx),
-            Err(error) if error.is_interruption() => Err(error),
-            Err(error) => (self.settle)(Err(error), cx),
-        }
-    }
+#[inline]
+pub(super) fn settle<O>(
+    outcome: Result<O>,
+    cx: &mut Context,
+    settle: impl FnOnce(Result<O>, &mut Context) -> Result<Settled<O>>,
+) -> Result<O> {
+    let (offer, outcome) = Offer::new(outcome, cx.frame.phase, cx)?;
+    offer.judged(settle(outcome, cx), cx)
 }

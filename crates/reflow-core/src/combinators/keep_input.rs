@@ -1,19 +1,23 @@
 use std::sync::{Arc, Mutex};
 
-use super::WithSettle;
-use crate::context::Place;
+use super::hooks::settle;
 use crate::error::KeptInput;
-use crate::node::adapter_basics;
-use crate::sync::lock;
-use crate::{Context, Node, Result, Settled, Shape};
+use crate::scope::catching;
+use crate::wrapper::wraps;
+use crate::{Context, Node, NodeExt, Result, Settled, Wrapper};
 
 /// A node that keeps a copy of its input. Made by [`keep_input`](crate::NodeExt::keep_input).
 #[derive(Debug)]
 pub struct KeepInput<N> {
-    pub(crate) node: N,
+    node: N,
+    wrapper: Keeping,
 }
 
 impl<N> KeepInput<N> {
+    pub(crate) fn new(node: N) -> Self {
+        Self { node, wrapper: Keeping }
+    }
+
     /// [`NodeExt::with_settle`](crate::NodeExt::with_settle) for a closure that also sees the
     /// input, as it was before resolve.
     ///
@@ -37,59 +41,52 @@ impl<N> KeepInput<N> {
         N: Node<I, O>,
         F: Fn(&I, Result<O>, &mut Context) -> Result<Settled<O>> + Send + Sync,
     {
-        Comparing { node: self.node, settle }
-    }
-}
-
-/// Leaves the input where a failure will find it.
-#[inline]
-fn keep<O>(outcome: Result<O>, input: Mutex<impl Send + 'static>, cx: &mut Context) -> Result<O> {
-    let kept = || Some(KeptInput { value: Arc::new(input), member: None });
-    match (outcome, cx.notes.as_mut()) {
-        (Err(error), _) => Err(error.edit(|error| error.input = kept())),
-        (output, Some(batch)) if batch.members.is_some() => {
-            batch.kept = kept();
-            output
-        }
-        (output, _) => output,
+        self.node.wrap(Comparing(settle))
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<I: Clone + Send + 'static, O: Send, N: Node<I, O>> Node<I, O> for KeepInput<N> {
-    adapter_basics!(I => O);
+    wraps!(Keeping, I => O => O);
+}
 
-    fn shape(&self) -> Shape {
-        self.node.shape()
-    }
+#[derive(Debug)]
+struct Keeping;
 
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
+impl<I: Clone + Send + 'static, O: Send> Wrapper<I, O> for Keeping {
+    const STARTS_STEP: bool = false;
+
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
         let kept = input.clone();
-        let outcome = self.node.execute(input, cx, place).await;
-        keep(outcome, Mutex::new(kept), cx)
+        let outcome = node.perform(input, cx).await;
+        keep(outcome, kept, cx)
     }
 }
 
-struct Comparing<N, F> {
-    node: N,
-    settle: F,
-}
+struct Comparing<F>(F);
 
-impl<I: Clone + Send + 'static, O: Send, N: Node<I, O>, F> Node<I, O> for Comparing<N, F>
+impl<I: Clone + Send + 'static, O: Send, F> Wrapper<I, O> for Comparing<F>
 where
     F: Fn(&I, Result<O>, &mut Context) -> Result<Settled<O>> + Send + Sync,
 {
-    adapter_basics!(I => O);
-
-    fn shape(&self) -> Shape {
-        self.node.shape()
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let kept = input.clone();
+        let outcome = node.perform(input, cx).await;
+        let settled = catching(|| settle(outcome, cx, |outcome, cx| (self.0)(&kept, outcome, cx))).flatten();
+        keep(settled, kept, cx)
     }
+}
 
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        // The lock lends the input to a node, which must be `Sync` where values need not be.
-        let kept = Mutex::new(input.clone());
-        let settle = |outcome, cx: &mut Context| (self.settle)(&lock(&kept), outcome, cx);
-        let outcome = WithSettle { node: &self.node, settle }.execute(input, cx, place).await;
-        keep(outcome, kept, cx)
+/// Leaves the input where a failure will find it.
+#[inline]
+fn keep<O>(outcome: Result<O>, input: impl Send + 'static, cx: &mut Context) -> Result<O> {
+    let kept = || Some(KeptInput { value: Arc::new(Mutex::new(input)), member: None });
+    match (outcome, &mut cx.batch) {
+        (Err(error), _) => Err(error.edit(|error| error.input = kept())),
+        (output, Some(batch)) => {
+            batch.kept = kept();
+            output
+        }
+        (output, None) => output,
     }
 }

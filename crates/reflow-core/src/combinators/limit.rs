@@ -1,26 +1,26 @@
 use std::fmt;
 use std::num::NonZeroU32;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use futures_util::future::select;
 use governor::middleware::NoOpMiddleware;
 use governor::state::{InMemoryState, NotKeyed};
 use governor::{Quota, RateLimiter};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::context::Place;
-use crate::node::adapter_basics;
 use crate::sync::lock;
-use crate::{Context, Error, Node, Result, Shape, wait};
+use crate::{Context, Error, Node, Result, RunOptions, Shape, Wrapper, wait};
 
 /// A bound on how often, and how many at once, the nodes that share it may run.
 ///
 /// Hand a clone to [`limited`](crate::NodeExt::limited) for each node that calls the same
 /// service. Calls take turns in the order in which they came. When one fails with a
 /// [wait](Error::retry_after), no other starts until that has passed. A limit of zero fails every
-/// call and says so. A limited node must not run another under the same concurrency limit, or
-/// it may wait for itself.
+/// call and says so. A call inside another under the same limit may use that one's place, so
+/// none waits for itself.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -48,6 +48,31 @@ struct Gate {
     /// Held by the call at the head of the queue, so that only one sleeps on a timer.
     turn: tokio::sync::Mutex<()>,
     paused_until: Mutex<Option<Instant>>,
+}
+
+/// One call's place among those that run at once. It lends it to one call inside it at a time.
+struct Slot {
+    of: Arc<Semaphore>,
+    lent: Arc<Semaphore>,
+    _permit: OwnedSemaphorePermit,
+    _outer: Option<Arc<Slot>>,
+}
+
+impl Slot {
+    /// The slot of the nearest call around the current step.
+    fn around(slots: &Arc<Semaphore>, cx: &Context) -> Option<Arc<Self>> {
+        let held = cx.scope.controls.as_ref()?.permits.iter().rev();
+        held.filter_map(|permit| permit.upgrade()?.downcast::<Self>().ok()).find(|slot| Arc::ptr_eq(&slot.of, slots))
+    }
+
+    async fn take(slots: &Arc<Semaphore>, outer: Option<Arc<Self>>) -> Result<Arc<Self>> {
+        let free = slots.clone().acquire_owned();
+        let permit = match &outer {
+            Some(outer) => select(pin!(outer.lent.clone().acquire_owned()), pin!(free)).await.factor_first().0,
+            None => free.await,
+        };
+        Ok(Arc::new(Self { of: slots.clone(), lent: Arc::new(Semaphore::new(1)), _permit: permit?, _outer: outer }))
+    }
 }
 
 struct TokioClock(Instant);
@@ -90,12 +115,12 @@ impl Limit {
         self
     }
 
-    async fn admit(&self) -> Result<Option<SemaphorePermit<'_>>> {
+    async fn admit(&self, outer: Option<Arc<Slot>>) -> Result<Option<Arc<Slot>>> {
         if self.is_zero {
             return Err(Error::permanent("a limit of 0 calls lets nothing run"));
         }
         let slot = match &self.slots {
-            Some(slots) => Some(slots.acquire().await?),
+            Some(slots) => Some(Slot::take(slots, outer).await?),
             None => None,
         };
         let _turn = self.gate.turn.lock().await;
@@ -120,29 +145,27 @@ impl fmt::Debug for Limit {
     }
 }
 
-pub(crate) struct Limited<N> {
-    pub node: N,
-    pub limit: Limit,
-}
+pub(crate) struct Limited(pub Limit);
 
-impl<I: Send, O: Send, N: Node<I, O>> Node<I, O> for Limited<N> {
-    adapter_basics!(I => O);
+impl<I: Send, O: Send> Wrapper<I, O> for Limited {
+    const STARTS_STEP: bool = false;
 
-    fn shape(&self) -> Shape {
-        self.node.shape().note("limited")
-    }
-
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        cx.follow(false);
-        let _slot = match cx.interruptible(self.limit.admit()).await.flatten() {
-            Ok(slot) => slot,
-            Err(error) => return Err(cx.fail_unstarted(place, error)),
-        };
-        let outcome = super::unnested(self.node.execute(input, cx, place)).await;
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let outer = self.0.slots.as_ref().and_then(|slots| Slot::around(slots, cx));
+        let slot = self.0.admit(outer).await?;
+        cx.restart_clock();
+        let options = slot.iter().fold(RunOptions::new(), |options, slot| {
+            options.control(|controls| controls.permits.push(Arc::downgrade(slot) as _))
+        });
+        let outcome = super::unnested(cx.perform_with(options, node, input)).await;
         if let Some(wait) = outcome.as_ref().err().and_then(Error::wait) {
-            let mut paused_until = lock(&self.limit.gate.paused_until);
+            let mut paused_until = lock(&self.0.gate.paused_until);
             *paused_until = paused_until.max(Some(wait::after(wait)));
         }
         outcome
+    }
+
+    fn shape(&self, node: Shape) -> Shape {
+        node.note("limited")
     }
 }

@@ -1,8 +1,7 @@
-use futures::FutureExt;
+use futures_util::FutureExt;
 
-use crate::context::Place;
 use crate::running::{Running, cancels_siblings, zero_concurrency};
-use crate::{Context, Name, Node, Result, Shape};
+use crate::{Context, Name, Node, Result, Segment, Shape};
 
 /// Runs a node on every element of a `Vec`, at most `concurrency` at once, and keeps their order.
 ///
@@ -31,8 +30,9 @@ impl<I: Send, O: Send, N: Node<I, O>> Node<Vec<I>, Vec<O>> for Map<N> {
     async fn act(&self, inputs: Vec<I>, cx: &mut Context) -> Result<Vec<O>> {
         let mut fork = cx.branch(inputs.len());
 
-        let start =
-            |index, input, cx| async move { self.node.execute(input, cx, &Place::at(self.name.clone(), index)).await };
+        let start = |index, input, cx| async move {
+            Context::run_at(cx, &Segment::at(self.name.clone(), index), &self.node, input).await
+        };
         all(inputs.into_iter(), &mut fork, start, self.concurrency).await
     }
 

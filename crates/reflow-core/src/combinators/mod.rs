@@ -45,6 +45,6 @@ pub use skip::Skip;
 /// five combinators deep would pass the compiler's depth limit. Chains, pipelines and retries do without,
 /// so that a straight run allocates nothing.
 #[inline]
-fn unnested<'a, T>(work: impl Future<Output = T> + Send + 'a) -> futures::future::BoxFuture<'a, T> {
+pub(crate) fn unnested<'a, T>(work: impl Future<Output = T> + Send + 'a) -> futures_util::future::BoxFuture<'a, T> {
     Box::pin(work)
 }

@@ -1,5 +1,5 @@
 use crate::node::forward_phases;
-use crate::{Name, Node, Shape};
+use crate::{Name, Node, Role, Shape};
 
 pub(crate) struct Named<N> {
     pub node: N,
@@ -12,6 +12,11 @@ impl<I: Send, O: Send, N: Node<I, O>> Node<I, O> for Named<N> {
     #[inline]
     fn name(&self) -> Name {
         self.name.clone()
+    }
+
+    #[inline]
+    fn role(&self) -> Role {
+        self.node.role().wrapped(true)
     }
 
     fn shape(&self) -> Shape {

@@ -1,7 +1,8 @@
 use std::marker::PhantomData;
 
-use crate::context::{Numbering, Place};
-use crate::{Context, Name, Node, Result, Shape};
+use crate::executor::Open;
+use crate::path::Numbering;
+use crate::{Context, Name, Node, Result, Segment, Shape};
 
 /// Runs nodes one after another, as one named step.
 ///
@@ -39,13 +40,13 @@ pub trait Steps<I, O, Via>: Send + Sync {
     #[doc(hidden)]
     fn shapes(&self) -> Vec<Shape>;
     #[doc(hidden)]
-    fn run(&self, input: I, cx: &mut Context, places: &[Place]) -> impl Future<Output = Result<O>> + Send;
+    fn run(&self, input: I, cx: &mut Context, places: &[Segment]) -> impl Future<Output = Result<O>> + Send;
 }
 
 struct Pipeline<S, Via> {
     name: Name,
     steps: S,
-    places: Box<[Place]>,
+    places: Box<[Segment]>,
     via: PhantomData<fn(Via) -> Via>,
 }
 
@@ -75,10 +76,11 @@ impl<T: Send, N: Node<T, T>> Steps<T, T, ()> for Vec<N> {
         self.iter().map(N::shape).collect()
     }
 
-    async fn run(&self, mut value: T, cx: &mut Context, places: &[Place]) -> Result<T> {
+    async fn run(&self, mut value: T, cx: &mut Context, places: &[Segment]) -> Result<T> {
         for index in 0..self.len() {
-            cx.follow(index > 0);
-            value = self[index].execute(value, cx, &places[index]).await?;
+            let step = Open::step(cx, &places[index], self[index].role(), index > 0)?;
+            let outcome = self[index].perform(value, step.cx).await;
+            value = step.close(outcome)?;
         }
         Ok(value)
     }
@@ -102,10 +104,11 @@ macro_rules! tuples_are_steps {
             }
 
             #[inline]
-            async fn run(&self, value: I, cx: &mut Context, places: &[Place]) -> Result<$output> {
+            async fn run(&self, value: I, cx: &mut Context, places: &[Segment]) -> Result<$output> {
                 $(
-                    cx.follow($index != 0);
-                    let value = self.$index.execute(value, cx, &places[$index]).await?;
+                    let step = Open::step(cx, &places[$index], self.$index.role(), $index != 0)?;
+                    let outcome = self.$index.perform(value, step.cx).await;
+                    let value = step.close(outcome)?;
                 )*
                 Ok(value)
             }

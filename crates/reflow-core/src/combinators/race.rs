@@ -1,8 +1,7 @@
 use std::iter::repeat_n;
 
-use crate::context::Place;
 use crate::running::{Running, cancels_siblings};
-use crate::{Context, Error, Name, Node, Result, Shape};
+use crate::{Context, Error, Name, Node, Result, Segment, Shape};
 
 /// Runs nodes concurrently, returns the first success, and cancels the rest.
 ///
@@ -20,12 +19,12 @@ use crate::{Context, Error, Name, Node, Result, Shape};
 /// ```
 pub fn race<I: Clone + Send, O: Send, N: Node<I, O>>(nodes: impl IntoIterator<Item = N>) -> impl Node<I, O> {
     let nodes = Vec::from_iter(nodes);
-    Race { places: nodes.iter().enumerate().map(|(index, node)| Place::at(node.name(), index)).collect(), nodes }
+    Race { places: nodes.iter().enumerate().map(|(index, node)| Segment::at(node.name(), index)).collect(), nodes }
 }
 
 struct Race<N> {
     nodes: Vec<N>,
-    places: Vec<Place>,
+    places: Vec<Segment>,
 }
 
 async fn first_success<O>(mut running: Running<impl Future<Output = Result<O>>>) -> Result<O> {
@@ -45,7 +44,7 @@ impl<I: Clone + Send, O: Send, N: Node<I, O>> Node<I, O> for Race<N> {
         let mut fork = cx.branch(self.nodes.len());
         let mut running = Running::new(&fork);
         for (index, (input, cx)) in repeat_n(input, self.nodes.len()).zip(&mut *fork).enumerate() {
-            running.push(self.nodes[index].execute(input, cx, &self.places[index]));
+            running.push(cx.run_at(&self.places[index], &self.nodes[index], input));
         }
         let outcome = first_success(running).await;
         fork.cancel_unstarted(&self.places);

@@ -1,5 +1,4 @@
-use crate::context::Place;
-use crate::{Context, Name, Node, Result, Shape};
+use crate::{Context, Name, Node, Result, Segment, Shape};
 
 /// Feeds a node its own output until `until` holds, at most `max` times.
 ///
@@ -69,7 +68,7 @@ where
             let mut until = self.until.clone();
             let (mut iterations, mut exit) = (0, Exit::MaxIterations);
             while iterations < self.max && exit != Exit::ConditionMet {
-                value = self.node.execute(value, cx, &Place::at(self.name.clone(), iterations)).await?;
+                value = cx.run_at(&Segment::at(self.name.clone(), iterations), &self.node, value).await?;
                 iterations += 1;
                 if until(iterations, &value) {
                     exit = Exit::ConditionMet;

@@ -1,16 +1,17 @@
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::context::{Mark, Place};
-use crate::node::adapter_basics;
-use crate::{Context, Error, ErrorKind, Node, Result, Shape, wait};
+use crate::executor::Counts;
+use crate::notes::Mark;
+use crate::{Context, Error, Node, NodeExt, Result, Shape, Wrapper, wait};
 
 /// Makes up to a number of attempts at a node, or as many as a [`Retry`] policy allows.
 ///
-/// It retries a [refusal](crate::Settled::Retry) at once, and after a backoff any error that is
-/// neither permanent nor an interruption. Each attempt gets a copy of the original input, the
+/// It retries a [refused](crate::Settled::Retry) output at once, and after a backoff any error that is
+/// neither permanent nor an interruption, also one that settle answered with `Retry`. Each attempt gets a copy of the original input, the
 /// original tags, and the hints left by the steps that refused or failed. Every attempt is in the
 /// trace, and giving up reports the last cause. Nested retries multiply.
 ///
@@ -33,7 +34,7 @@ use crate::{Context, Error, ErrorKind, Node, Result, Shape, wait};
 /// # Ok(()) }
 /// ```
 pub fn with_retry<I: Clone + Send, O: Send>(node: impl Node<I, O>, policy: impl Into<Retry>) -> impl Node<I, O> {
-    WithRetry { node, policy: policy.into() }
+    node.wrap(WithRetry(policy.into()))
 }
 
 /// How often [`with_retry`] tries, and how long it waits in between. A number converts into one.
@@ -86,10 +87,10 @@ impl Retry {
         Self { permanent_if: Some(Arc::new(is_permanent)), ..self }
     }
 
-    /// How long to wait after `error`, which is the `nth` (from 1) that was not a refusal.
+    /// How long to wait after `error`, which is the `nth` (from 1) that was not a refused output.
     pub fn wait(&self, error: &Error, nth: u32) -> Duration {
         let mut backoff = Duration::ZERO;
-        if error.kind() != ErrorKind::Refused && !self.first.is_zero() {
+        if error.0.backs_off && !self.first.is_zero() {
             let seconds = self.first.as_secs_f64() * self.factor.powf(nth.saturating_sub(1).into());
             backoff = Duration::try_from_secs_f64(seconds).map_or(self.longest, |grown| grown.min(self.longest));
         }
@@ -113,76 +114,133 @@ impl fmt::Debug for Retry {
     }
 }
 
-struct WithRetry<N> {
-    node: N,
-    policy: Retry,
-}
+struct WithRetry(Retry);
 
-impl<I: Clone + Send, O: Send, N: Node<I, O>> Node<I, O> for WithRetry<N> {
-    adapter_basics!(I => O);
+impl<I: Clone + Send, O: Send> Wrapper<I, O> for WithRetry {
+    const NEEDS_OWN_STEP: bool = true;
+    const STARTS_STEP: bool = false;
 
-    fn shape(&self) -> Shape {
-        self.node.shape().note(format!("up to {} attempts", self.policy.attempts))
-    }
-
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        let mut attempts =
-            Attempts { policy: &self.policy, place: place.clone(), mark: cx.mark(), errors: 0, previous: None };
-        let mut inputs = std::iter::repeat_n(input, self.policy.attempts as usize);
-        let outcome = loop {
-            let Some(input) = inputs.next() else {
-                break Err(
-                    cx.fail_unstarted(place, Error::permanent("a retry needs at least one attempt, and was given 0"))
-                );
-            };
-            attempts.place.attempt = self.policy.attempts - inputs.len() as u32;
-            let error = match self.node.execute(input, cx, &attempts.place).await {
-                Ok(output) => break Ok(output),
+    #[inline]
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let mut attempts = Attempts::new(&self.0, cx);
+        let mut inputs = std::iter::repeat_n(input, self.0.attempts as usize);
+        while let Some(input) = inputs.next() {
+            let cx = attempts.begin(self.0.attempts - inputs.len() as u32);
+            let error = match node.perform(input, cx).await {
+                Ok(output) => return Ok(output),
                 Err(error) => error,
             };
             // Boxed, so that the rare wait does not enlarge every run's future.
-            if let Err(error) = Box::pin(attempts.prepare_next(error, cx)).await {
-                break Err(error);
-            }
-        };
-        cx.unmark(attempts.mark);
-        outcome
+            Box::pin(attempts.prepare_next(error)).await?;
+        }
+        Err(Error::permanent("a retry needs at least one attempt, and was given 0"))
+    }
+
+    fn shape(&self, node: Shape) -> Shape {
+        node.note(format!("up to {} attempts", self.0.attempts))
+    }
+}
+
+/// Work whose hints and tags can be taken back, until this is dropped.
+pub(super) struct Tries<'a> {
+    pub cx: &'a mut Context,
+    mark: Mark,
+    was_marked: bool,
+    outer_attempt: Option<NonZeroU32>,
+}
+
+impl<'a> Tries<'a> {
+    #[inline]
+    pub fn new(cx: &'a mut Context) -> Self {
+        Self {
+            mark: cx.notes.mark(),
+            was_marked: std::mem::replace(&mut cx.is_marked, true),
+            outer_attempt: cx.attempt,
+            cx,
+        }
+    }
+
+    pub fn rewind(&mut self) {
+        self.cx.notes.rewind(&mut self.mark);
+    }
+}
+
+impl Drop for Tries<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.cx.is_marked, self.cx.attempt) = (self.was_marked, self.outer_attempt);
+        if !self.was_marked {
+            self.cx.notes.unmark();
+        }
     }
 }
 
 /// One run's state between its attempts.
 struct Attempts<'a> {
     policy: &'a Retry,
-    place: Place,
-    mark: Mark,
-    /// How many attempts ended in an error that was not a refusal.
+    tries: Tries<'a>,
+    /// `None` if it performs in another node's step, which then holds all the attempts.
+    counts: Option<Counts>,
+    /// How many attempts ended in an error that backs off.
     errors: u32,
     previous: Option<Error>,
 }
 
-impl Attempts<'_> {
+impl<'a> Attempts<'a> {
+    #[inline]
+    fn new(policy: &'a Retry, cx: &'a mut Context) -> Self {
+        Self {
+            policy,
+            counts: cx.has_own_step().then(|| cx.counts()),
+            tries: Tries::new(cx),
+            errors: 0,
+            previous: None,
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, attempt: u32) -> &mut Context {
+        let cx = &mut *self.tries.cx;
+        cx.attempt = NonZeroU32::new(attempt);
+        if let (Some(step), Some(_)) = (cx.trace.current_mut(), &self.counts) {
+            step.attempt = cx.attempt;
+        }
+        cx
+    }
+
     /// Waits and rewinds the context for another attempt, or returns the error to give up with.
-    async fn prepare_next(&mut self, error: Error, cx: &mut Context) -> Result<()> {
+    async fn prepare_next(&mut self, error: Error) -> Result<()> {
+        let (cx, since) = (&mut *self.tries.cx, self.tries.mark.hints);
+        // A settle around the retry judges how all the attempts ended.
+        let error = cx.fail_link(error, since).edit(|error| error.wants_retry = false);
         if error.is_interruption() {
             return Err(self.previous.iter().fold(error, Error::after));
         }
         if self.policy.permanent_if.as_ref().is_some_and(|is_permanent| is_permanent(&error)) {
             return Err(Error::permanent(error));
         }
-        if error.is_permanent() || self.place.attempt == self.policy.attempts {
+        let next = cx.attempt().saturating_add(1);
+        if error.is_permanent() || cx.attempt() == self.policy.attempts {
             return Err(error);
         }
-        self.errors += u32::from(error.kind() != ErrorKind::Refused);
+        self.errors += u32::from(error.0.backs_off);
         let wait = self.policy.wait(&error, self.errors);
-        if let Some(observer) = &cx.options.observer {
-            observer.retry(&cx.path_of(&self.place), self.place.attempt + 1, &error, wait);
+        let error = if self.counts.is_some() { cx.end_attempt(error, since) } else { error };
+        if let Some(observer) = cx.scope.anchor.as_ref().and_then(|anchor| anchor.audience.outer()) {
+            observer.retry(&cx.path(), next, &error, wait);
+            // Leaves the poll that the last attempt's observers wrap.
+            wait::yield_now().await;
         }
-        if !wait.is_zero()
-            && let Err(interruption) = cx.interruptible(wait::sleep(wait)).await
-        {
+        let (scope, mut rest) = (cx.scope.clone(), std::pin::pin!(wait::sleep(wait)));
+        let interruption = std::future::poll_fn(|task| match scope.interruption() {
+            None if !wait.is_zero() => rest.as_mut().poll(task).map(|()| None),
+            interruption => std::task::Poll::Ready(interruption),
+        });
+        if let Some(interruption) = interruption.await {
             return Err(interruption.after(&error).edit(|stop| stop.site.clone_from(&error.0.site)));
         }
-        cx.rewind(&mut self.mark);
+        self.counts.iter().for_each(|counts| cx.reopen(counts));
+        self.tries.rewind();
         self.previous = Some(error);
         Ok(())
     }

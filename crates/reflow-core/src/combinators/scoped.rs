@@ -1,49 +1,37 @@
 //! Run options that hold for one node.
 
-use crate::context::Place;
-use crate::node::adapter_basics;
-use crate::{Context, Node, Result, RunOptions, Shape};
+use crate::{Context, Node, Result, RunOptions, Wrapper};
 
-pub(crate) struct WithOptions<N, F> {
-    pub node: N,
-    pub options: F,
-}
+pub(crate) struct WithOptions<F>(pub F);
 
-impl<I: Send, O: Send, N: Node<I, O>, F: Fn(&Context) -> RunOptions + Send + Sync> Node<I, O> for WithOptions<N, F> {
-    adapter_basics!(I => O);
+impl<I: Send, O: Send, F: Fn(&Context) -> RunOptions + Send + Sync> Wrapper<I, O> for WithOptions<F> {
+    const STARTS_STEP: bool = false;
 
-    fn shape(&self) -> Shape {
-        self.node.shape()
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let options = (self.0)(cx);
+        super::unnested(cx.perform_with(options, node, input)).await
     }
-
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        let options = (self.options)(cx);
-        super::unnested(cx.scoped(&options, &self.node, input, place)).await
-    }
-}
-
-#[cfg(feature = "tokio")]
-pub(crate) struct Timeout<N> {
-    pub node: N,
-    pub timeout: std::time::Duration,
 }
 
 /// A deadline that interrupts the steps inside, and leaves as an ordinary error.
 #[cfg(feature = "tokio")]
-impl<I: Send, O: Send, N: Node<I, O>> Node<I, O> for Timeout<N> {
-    adapter_basics!(I => O);
+pub(crate) struct Timeout(pub std::time::Duration);
 
-    fn shape(&self) -> Shape {
-        self.node.shape().note(format!("within {:?}", self.timeout))
-    }
+#[cfg(feature = "tokio")]
+impl<I: Send, O: Send> Wrapper<I, O> for Timeout {
+    const STARTS_STEP: bool = false;
 
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<O> {
-        let deadline = crate::context::Deadline { at: crate::wait::after(self.timeout), timeout: Some(self.timeout) };
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        let deadline = crate::scope::Deadline { at: crate::wait::after(self.0), timeout: Some(self.0) };
         let comes_first = cx.deadline().is_none_or(|outer| deadline.at < outer);
         let options = RunOptions::new().control(|controls| controls.shorten(deadline));
-        super::unnested(cx.scoped(&options, &self.node, input, place)).await.map_err(|error| {
+        super::unnested(cx.perform_with(options, node, input)).await.map_err(|error| {
             let is_ours = comes_first && error.kind() == crate::ErrorKind::TimedOut;
             if is_ours { error.edit(|error| error.interrupts = false) } else { error }
         })
+    }
+
+    fn shape(&self, node: crate::Shape) -> crate::Shape {
+        node.note(format!("within {:?}", self.0))
     }
 }

@@ -1,19 +1,20 @@
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::context::Place;
-use crate::node::adapter_basics;
-use crate::{Context, Error, Name, Node, Result, Shape};
+use crate::wrapper::wraps;
+use crate::{Context, Name, Node, NodeExt, Result, Shape, Wrapper};
 
 /// A conditional step, whose output is `None` when it is skipped. Made by
 /// [`skip_if`](crate::NodeExt::skip_if).
 pub struct Skip<N, F> {
-    pub(crate) node: N,
-    pub(crate) reason: Name,
-    pub(crate) condition: F,
+    node: N,
+    wrapper: SkipIf<F>,
 }
 
 impl<N, F> Skip<N, F> {
+    pub(crate) fn new(node: N, reason: Name, condition: F) -> Self {
+        Self { node, wrapper: SkipIf { reason, condition } }
+    }
+
     /// For a node from `T` to `T`: a skipped step hands its input on.
     ///
     /// ```
@@ -28,20 +29,7 @@ impl<N, F> Skip<N, F> {
         N: Node<T, T>,
         F: Fn(&T, &Context) -> bool + Send + Sync,
     {
-        PassThrough { node: self }
-    }
-
-    /// The node's output, or the input back if it was skipped.
-    async fn run_or_skip<I: Send, O: Send>(&self, input: I, cx: &mut Context, place: &Place) -> Result<Result<O, I>>
-    where
-        N: Node<I, O>,
-        F: Fn(&I, &Context) -> bool,
-    {
-        match catch_unwind(AssertUnwindSafe(|| (self.condition)(&input, cx))).map_err(Error::panicked) {
-            Ok(false) => self.node.execute(input, cx, place).await.map(Ok),
-            Ok(true) => cx.skip_unstarted(place, self.reason.to_string()).map(|()| Err(input)),
-            Err(error) => Err(cx.fail_unstarted(place, error)),
-        }
+        self.node.wrap(PassThrough(self.wrapper))
     }
 }
 
@@ -50,36 +38,53 @@ impl<I: Send, O: Send, N: Node<I, O>, F> Node<I, Option<O>> for Skip<N, F>
 where
     F: Fn(&I, &Context) -> bool + Send + Sync,
 {
-    adapter_basics!(I => Option<O>);
-
-    fn shape(&self) -> Shape {
-        self.node.shape().note(format!("skipped if {}", self.reason))
-    }
-
-    async fn execute(&self, input: I, cx: &mut Context, place: &Place) -> Result<Option<O>> {
-        Ok(self.run_or_skip(input, cx, place).await?.ok())
-    }
+    wraps!(SkipIf<F>, I => O => Option<O>);
 }
 
 impl<N, F> fmt::Debug for Skip<N, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Skip").field("reason", &self.reason).finish_non_exhaustive()
+        f.debug_struct("Skip").field("reason", &self.wrapper.reason).finish_non_exhaustive()
     }
 }
 
-struct PassThrough<N, F> {
-    node: Skip<N, F>,
+struct SkipIf<F> {
+    reason: Name,
+    condition: F,
 }
 
-impl<T: Send, N: Node<T, T>, F: Fn(&T, &Context) -> bool + Send + Sync> Node<T, T> for PassThrough<N, F> {
-    adapter_basics!(T => T);
+impl<F> SkipIf<F> {
+    fn skips<I>(&self, input: &I, cx: &mut Context) -> bool
+    where
+        F: Fn(&I, &Context) -> bool,
+    {
+        (self.condition)(input, cx).then(|| cx.skip(&*self.reason)).is_some()
+    }
+}
 
-    fn shape(&self) -> Shape {
-        self.node.shape()
+impl<I: Send, O: Send, F: Fn(&I, &Context) -> bool + Send + Sync> Wrapper<I, O, Option<O>> for SkipIf<F> {
+    const NEEDS_OWN_STEP: bool = true;
+    const STARTS_STEP: bool = false;
+
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<Option<O>> {
+        if self.skips(&input, cx) { Ok(None) } else { node.perform(input, cx).await.map(Some) }
     }
 
-    async fn execute(&self, input: T, cx: &mut Context, place: &Place) -> Result<T> {
-        let (Ok(value) | Err(value)) = self.node.run_or_skip(input, cx, place).await?;
-        Ok(value)
+    fn shape(&self, node: Shape) -> Shape {
+        node.note(format!("skipped if {}", self.reason))
+    }
+}
+
+struct PassThrough<F>(SkipIf<F>);
+
+impl<T: Send, F: Fn(&T, &Context) -> bool + Send + Sync> Wrapper<T, T> for PassThrough<F> {
+    const NEEDS_OWN_STEP: bool = true;
+    const STARTS_STEP: bool = false;
+
+    async fn around(&self, node: &impl Node<T, T>, input: T, cx: &mut Context) -> Result<T> {
+        if self.0.skips(&input, cx) { Ok(input) } else { node.perform(input, cx).await }
+    }
+
+    fn shape(&self, node: Shape) -> Shape {
+        Wrapper::<T, T, _>::shape(&self.0, node)
     }
 }

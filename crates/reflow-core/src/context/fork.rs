@@ -2,21 +2,28 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use super::open::Started;
-use super::place::Counted;
-use super::{Context, NO_STEP, Place, Position};
-use crate::{Status, StepKind};
+use super::Context;
+use crate::executor::Open;
+use crate::path::{Counted, Position};
+use crate::trace::Frozen;
+use crate::{Segment, StepKind};
 
 /// Branches of a [`Context`], as a slice of contexts. Dropping it joins them.
 ///
 /// Made by [`Context::fork`].
 pub struct Fork<'a> {
-    cx: &'a mut Context,
-    /// The caller's context, which every branch reads, until the join moves it back.
-    frozen: Option<Arc<Context>>,
+    caller: Caller<'a>,
+    /// The caller's trace, which every branch reads, until the join moves it back.
+    trace: Option<Arc<Frozen>>,
+    has_notes: bool,
     branches: Vec<Context>,
-    /// The step that gives paths to the branches of a branch.
-    own_step: Option<Started>,
+}
+
+enum Caller<'a> {
+    InStep(&'a mut Context),
+    /// A branch that has no step: this one gives paths to its own branches.
+    OwnStep(Open<'a>),
+    Joined,
 }
 
 impl Context {
@@ -38,15 +45,20 @@ impl Context {
     /// # Ok(()) }
     /// ```
     pub fn fork(&mut self, branches: usize) -> Fork<'_> {
-        let own_step = (self.current == NO_STEP).then(|| {
-            let place = self.place("fork".into());
-            self.start(&place, StepKind::Node)
+        let mut caller = match self.trace.current() {
+            Some(_) => Caller::InStep(self),
+            None => {
+                let place = self.place("fork".into());
+                Caller::OwnStep(Open::unchecked(self, &place, StepKind::Node, false))
+            }
+        };
+        let first = caller.cx().map_or(0, |cx| {
+            let opened = cx.tallies.of(cx.trace.depth(), Counted::Branches);
+            std::mem::replace(opened, *opened + branches as u64)
         });
-        let first = self.tally(Counted::Branches, branches as u64);
-        let mut fork = self.branch(branches);
-        fork.own_step = own_step;
+        let mut fork = Fork::new(caller, branches);
         for (branch, position) in fork.iter_mut().zip(first..) {
-            branch.position = Position(position);
+            branch.position = Some(Position::new(position));
         }
         fork
     }
@@ -54,28 +66,46 @@ impl Context {
     /// A fork for a caller that gives each step its place itself.
     #[inline]
     pub(crate) fn branch(&mut self, branches: usize) -> Fork<'_> {
-        let frozen = Arc::new(std::mem::replace(self, Self::root()));
-        let branches = (0..branches).map(|_| Self::under(&frozen, Position::NONE)).collect();
-        Fork { cx: self, frozen: Some(frozen), branches, own_step: None }
-    }
-
-    /// Appends what a branch added.
-    #[inline]
-    pub(super) fn join(&mut self, branch: &mut Self) {
-        self.trace.append(&mut branch.trace);
-        let Some(notes) = &mut branch.notes else { return };
-        if let Some(loose) = notes.loose.take() {
-            self.detail().merge(*loose);
-        }
-        self.append_notes(notes);
+        Fork::new(Caller::InStep(self), branches)
     }
 }
 
-impl Fork<'_> {
+impl Caller<'_> {
+    #[inline]
+    fn cx(&mut self) -> Option<&mut Context> {
+        match self {
+            Self::InStep(cx) => Some(cx),
+            Self::OwnStep(step) => Some(step.cx),
+            Self::Joined => None,
+        }
+    }
+}
+
+impl<'a> Fork<'a> {
+    #[inline]
+    fn new(caller: Caller<'a>, branches: usize) -> Self {
+        let mut fork = Self { caller, trace: None, has_notes: false, branches: Vec::new() };
+        let Some(cx) = fork.caller.cx() else { return fork };
+        cx.announce();
+        fork.has_notes = !cx.notes.is_blank();
+        cx.notes = std::mem::take(&mut cx.notes).freeze();
+        let trace = fork.trace.insert(Frozen::for_branches(std::mem::take(&mut cx.trace)));
+        let branch = |_| Context {
+            trace: trace.go_on(),
+            notes: cx.notes.clone(),
+            scope: cx.scope.clone(),
+            clock: cx.clock,
+            attempt: cx.attempt,
+            frame: cx.frame,
+            ..Context::root()
+        };
+        fork.branches = (0..branches).map(branch).collect();
+        fork
+    }
+
     /// Records as cancelled the branches that never got to start.
-    pub(crate) fn cancel_unstarted(&mut self, places: &[Place]) {
-        for (branch, place) in self.branches.iter_mut().zip(places).filter(|(branch, _)| branch.trace.steps.is_empty())
-        {
+    pub(crate) fn cancel_unstarted(&mut self, places: &[Segment]) {
+        for (branch, place) in self.branches.iter_mut().zip(places).filter(|(branch, _)| branch.trace.own_len() == 0) {
             branch.pass_over(place, None);
         }
     }
@@ -83,19 +113,24 @@ impl Fork<'_> {
 
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
-        let Some(frozen) = self.frozen.take() else { return };
+        let (Some(cx), Some(trace)) = (self.caller.cx(), self.trace.take()) else { return };
         let mut steps = 0;
         for branch in &mut self.branches {
-            branch.trace.parent = None;
-            steps += branch.trace.steps.len();
+            branch.trace.detach();
+            branch.notes.detach();
+            steps += branch.trace.own_len();
         }
-        *self.cx = Arc::try_unwrap(frozen).unwrap_or_else(|shared| shared.duplicate());
-        self.cx.trace.reserve(steps);
+        cx.trace = trace.thaw();
+        if self.has_notes {
+            cx.notes = std::mem::take(&mut cx.notes).thaw();
+        }
+        cx.trace.reserve(steps);
         for branch in &mut self.branches {
-            self.cx.join(branch);
+            cx.trace.join(&mut branch.trace);
+            cx.notes.append(std::mem::take(&mut branch.notes), cx.is_marked);
         }
-        if let Some(step) = &mut self.own_step {
-            self.cx.finish(step, Status::Done);
+        if let Caller::OwnStep(step) = std::mem::replace(&mut self.caller, Caller::Joined) {
+            let _ = step.close(Ok(()));
         }
     }
 }

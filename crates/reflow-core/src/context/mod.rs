@@ -1,186 +1,215 @@
 //! The context that the executor owns and lends to each phase.
 
-mod controls;
-mod executor;
 mod fork;
-mod notes;
-mod open;
-mod place;
 mod replay;
-mod upstream;
 
+use std::any::Any;
 use std::fmt;
-use std::iter::successors;
+use std::num::NonZeroU32;
+use std::ops::Range;
 use std::sync::Arc;
 
-pub(crate) use controls::Controls;
-#[cfg(feature = "tokio")]
-pub(crate) use controls::Deadline;
 pub use fork::Fork;
-pub(crate) use notes::{Mark, Notes};
-pub use open::MAX_DEPTH;
-pub use place::Place;
-pub(crate) use place::{Numbering, Position, SAME_PATH};
-pub(crate) use upstream::Upstream;
+pub(crate) use replay::Origin;
 
-use crate::trace::Detail;
-use crate::{Attribute, Name, Node, Result, RunOptions, Step, Trace, Usage};
+use crate::clock::Clock;
+use crate::error::KeptInput;
+use crate::hint::Fields;
+use crate::notes::{Moment, Notes};
+use crate::path::{Counted, Position, Tallies};
+use crate::scope::Scope;
+use crate::{Attribute, Hint, Name, Observer, Path, Phase, Segment, Trace, Usage};
 
 /// What a phase is lent: the hints and tags so far, the run's settings, and its step of the trace.
 ///
 /// The executor owns it, so nothing left here is lost to a `?`, a panic or a dropped future.
 pub struct Context {
-    /// Also leads to the context that this one branched from.
     pub(crate) trace: Trace,
-    pub(crate) notes: Option<Box<Notes>>,
-    pub(crate) options: RunOptions,
+    pub(crate) notes: Notes,
+    pub(crate) scope: Scope,
+    pub(crate) clock: Clock,
+    pub(crate) tallies: Tallies,
     /// Of this branch or stream item.
-    pub(crate) position: Position,
-    /// Turns a clock reading into Unix time; zero until the first step.
-    unix_offset: u64,
-    /// The clock reading at which the latest step ended.
-    last_end: u64,
-    /// The innermost step that is running in this context, as an index into its own steps.
-    current: u32,
-    /// How many steps are running around the next one. A `u16` here stalls the processor at every step.
-    depth: u32,
-    /// Whether the next step may start at `last_end`, which saves a clock read.
-    follows: bool,
+    pub(crate) position: Option<Position>,
+    pub(crate) batch: Option<Box<Batch>>,
+    /// That of the nearest retry, if there is one.
+    pub(crate) attempt: Option<NonZeroU32>,
+    pub(crate) frame: Frame,
     /// Whether a retry or a fallback may yet take back the tags that are set.
-    attempting: bool,
-    /// How many steps run around the step that made this context's envelope.
-    outer_depth: u8,
+    pub(crate) is_marked: bool,
 }
 
-pub(crate) const NO_STEP: u32 = u32::MAX;
+/// What the executor is doing in the current step.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame {
+    pub phase: Phase,
+    /// Whether it runs a chain as a link of this step, which is then not that chain's own.
+    pub is_link: bool,
+    /// How deep it is beyond what the trace shows: in wrapped links, and in other runs.
+    pub hidden_depth: u8,
+}
+
+/// What a batch carries until it is taken apart.
+pub(crate) struct Batch {
+    pub members: Vec<Context>,
+    /// The input that `keep_input` kept of a batch that has succeeded: its items may yet fail.
+    pub kept: Option<KeptInput>,
+}
 
 impl Context {
     #[inline]
     pub(crate) fn root() -> Self {
         Self {
             trace: Trace::default(),
-            notes: None,
-            options: RunOptions::new(),
-            position: Position::NONE,
-            unix_offset: 0,
-            last_end: 0,
-            current: NO_STEP,
-            depth: 0,
-            follows: false,
-            attempting: false,
-            outer_depth: 0,
+            notes: Notes::default(),
+            scope: Scope::default(),
+            clock: Clock::default(),
+            tallies: Tallies::default(),
+            position: None,
+            batch: None,
+            attempt: None,
+            frame: Frame { phase: Phase::Resolve, is_link: false, hidden_depth: 0 },
+            is_marked: false,
         }
-    }
-
-    /// The context of a stream's item at this position, with nothing before it.
-    #[inline]
-    pub(crate) fn item(position: u64) -> Self {
-        Self { position: Position(position), ..Self::root() }
     }
 
     /// Not `Clone`, so that no node can double its context.
     pub(crate) fn duplicate(&self) -> Self {
-        Self { trace: self.trace.clone(), notes: self.notes.clone(), options: self.options.clone(), ..*self }
+        let batch = self.batch.as_ref().map(|batch| {
+            Box::new(Batch { members: batch.members.iter().map(Self::duplicate).collect(), kept: batch.kept.clone() })
+        });
+        let (trace, notes, scope) = (self.trace.clone(), self.notes.clone(), self.scope.clone());
+        Self { trace, notes, scope, tallies: Tallies::default(), batch, ..*self }
     }
 
-    /// A context that sees all of `parent` and has added nothing yet.
-    #[inline]
-    pub(crate) fn under(parent: &Arc<Self>, position: Position) -> Self {
-        Self {
-            trace: Trace::after(parent.clone()),
-            notes: None,
-            options: parent.options.clone(),
-            position,
-            // A stream can outlive any one measure of the offset, so its items take their own.
-            unix_offset: if parent.depth > 0 { parent.unix_offset } else { 0 },
-            last_end: 0,
-            current: NO_STEP,
-            depth: parent.depth,
-            follows: false,
-            attempting: false,
-            outer_depth: parent.outer_depth,
+    /// Leaves a hint for later nodes, or for the next attempt.
+    pub fn hint(&mut self, code: impl Into<Name>, message: impl Into<String>) {
+        self.leave(code.into(), message.into(), None);
+    }
+
+    /// Leaves a hint about one part of the value.
+    pub fn hint_at(&mut self, code: impl Into<Name>, message: impl Into<String>, span: Range<usize>) {
+        self.leave(code.into(), message.into(), Some(span));
+    }
+
+    fn leave(&mut self, code: Name, message: String, span: Option<Range<usize>>) {
+        let node = self.trace.running().next().map_or("".into(), |step| step.name.clone());
+        let hint = Hint(Arc::new(Fields { code, message, span, node }));
+        if let Some(observer) = self.observer() {
+            observer.hint(&hint, self);
         }
-    }
-
-    /// Runs a node as a step inside the current one.
-    #[doc(alias = "Do")]
-    #[inline]
-    #[expect(clippy::manual_async_fn, reason = "a stated `Send` lets nodes run themselves")]
-    pub fn run<I: Send, O: Send>(
-        &mut self,
-        node: &(impl Node<I, O> + ?Sized),
-        input: I,
-    ) -> impl Future<Output = Result<O>> + Send {
-        async move {
-            let place = self.place(node.name());
-            node.execute(input, self, &place).await
+        let is_in_a_step = self.trace.depth() > 0;
+        if is_in_a_step {
+            self.trace.detail().hints.push(hint.clone());
         }
+        self.notes.leave(hint, is_in_a_step.then(|| self.moment()));
     }
 
-    /// What an adapter's `act` does: runs the adapter at the path of the step that is already open.
-    pub(crate) async fn run_within<I: Send, O: Send>(&mut self, node: &impl Node<I, O>, input: I) -> Result<O> {
-        let place = self.place_within(node.name());
-        node.execute(input, self, &place).await
+    pub(crate) fn moment(&self) -> Moment {
+        Moment { depth: self.trace.depth(), steps: self.trace.own_len() as u32 }
     }
 
-    /// Which attempt this is, counted from 1 by the nearest retry around the step.
-    pub fn attempt(&self) -> u32 {
-        self.running().map(|step| step.attempt).find(|&attempt| attempt > 0).unwrap_or(1)
+    /// Sets a tag for later nodes and for the output.
+    pub fn set_tag(&mut self, key: impl Into<Name>, value: impl Into<String>) {
+        self.notes.set_tag(key.into(), value.into(), self.is_marked);
     }
+
+    crate::envelope::note_readers!(self => self.notes);
 
     /// Records a fact about the current step in the trace, replacing one with the same key.
     pub fn attribute(&mut self, key: impl Into<Name>, value: impl Into<Attribute>) {
-        self.detail().set(key.into(), value.into());
+        self.trace.detail().set(key.into(), value.into());
     }
 
     /// Adds to the tokens that the current step has used. They count even if it then fails.
     pub fn usage(&mut self, usage: Usage) {
-        self.detail().usage += usage;
+        self.trace.detail().usage += usage;
     }
 
     /// Shows the current step as skipped, for this reason, once it returns its value.
     pub fn skip(&mut self, reason: impl Into<String>) {
-        self.detail().skipped = Some(reason.into());
+        self.trace.detail().skipped = Some(reason.into());
     }
 
     /// Sends a piece of streamed text to whoever watches the run. It is not kept.
     pub fn delta(&self, text: &str) {
-        if let Some(observer) = &self.options.observer {
+        if let Some(observer) = self.observer() {
             observer.delta(text, self);
         }
     }
 
-    /// The clock reading at which the latest step ended, unless it was untimed.
+    /// Which attempt this is, counted from 1 by the nearest retry around the step.
+    pub fn attempt(&self) -> u32 {
+        self.attempt.map_or(1, NonZeroU32::get)
+    }
+
+    /// Where the current step stands in the graph, such as `intake[3]/enrich/account[0]`.
+    ///
+    /// It joins the names of the running steps with `/`. A branch, an iteration or a stream item
+    /// adds its position from 0 as `[n]`, and a repeated call its number from 2 as `#n`. It
+    /// depends on the graph and the data alone, never on timing, so a retry's attempts share it.
+    pub fn path(&self) -> String {
+        self.location().text()
+    }
+
+    /// The [path](Self::path) as data.
+    pub fn location(&self) -> Path {
+        self.scope.anchor.as_ref().map_or_else(|| self.trace.path(), |anchor| anchor.path())
+    }
+
+    /// Which rules the run's paths follow: 2, unless [`RunOptions::path_version`](crate::RunOptions::path_version)
+    /// asked for 1. In version 1 a wrapped chain is a step of its own inside a chain, and the node
+    /// inside `remember` or `Extract` repeats its name.
+    pub fn path_version(&self) -> u32 {
+        if self.scope.controls.as_ref().is_some_and(|controls| controls.has_first_paths) { 1 } else { 2 }
+    }
+
+    /// When the run's deadline or the nearest timeout passes, whichever comes first.
+    #[cfg(feature = "tokio")]
+    pub fn deadline(&self) -> Option<tokio::time::Instant> {
+        Some(self.scope.controls.as_ref()?.deadline?.at)
+    }
+
+    /// The value of this type that [`RunOptions::extension`](crate::RunOptions::extension) added last.
+    pub fn extension<T: Any>(&self) -> Option<&T> {
+        self.extensions().next_back()
+    }
+
+    /// Every value of this type, from the run's own to the one that the nearest node added.
+    pub fn extensions<T: Any>(&self) -> impl DoubleEndedIterator<Item = &T> {
+        self.scope.controls.iter().flat_map(|controls| &controls.extensions).filter_map(|value| value.downcast_ref())
+    }
+
+    /// The place of the next call of this name inside the current step.
     #[inline]
-    pub(crate) fn last_end(&self) -> Option<u64> {
-        (self.last_end != 0).then_some(self.last_end)
-    }
-
-    /// Says whether nothing but the hand-over runs between the latest step and the next.
-    #[inline]
-    pub(crate) fn follow(&mut self, follows: bool) {
-        self.follows = follows;
-    }
-
-    /// This context, then each that it branched from.
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
-        successors(Some(self), |cx| cx.trace.parent.as_deref())
-    }
-
-    /// The steps that are running, innermost first.
-    fn running(&self) -> impl Iterator<Item = &Step> {
-        self.lineage().flat_map(|cx| {
-            let steps = &cx.trace.steps;
-            successors(steps.get(cx.current as usize), |step| steps.get(step.outer as usize))
-        })
-    }
-
-    /// The detail of the current step. A branch with none of its own keeps it until the join.
-    fn detail(&mut self) -> &mut Detail {
-        match self.trace.steps.get_mut(self.current as usize) {
-            Some(step) => step.detail.get_or_insert_default(),
-            None => self.notes.get_or_insert_default().loose.get_or_insert_default(),
+    pub(crate) fn place(&mut self, name: Name) -> Segment {
+        let number = self.tallies.next(self.trace.depth(), Counted::Calls(name.clone()));
+        match (self.trace.current(), &self.scope.anchor) {
+            (None, _) => Segment { name, position: self.position, number },
+            (_, None) => Segment::new(name, number),
+            (_, Some(anchor)) => Segment::new(name.clone(), anchor.number(Counted::Calls(name), number)),
         }
+    }
+
+    #[inline]
+    pub(crate) fn outermost_place(&self, name: Name) -> Segment {
+        self.trace.outermost_place(name, self.position)
+    }
+
+    /// Tells the observers that have not heard of the current step.
+    #[inline(always)]
+    pub(crate) fn announce(&self) {
+        if let Some(anchor) = &self.scope.anchor
+            && let Some(step) = self.trace.current().filter(|step| step.status == crate::Status::Running)
+        {
+            anchor.audience.announce(|observer| observer.start(step, self));
+        }
+    }
+
+    #[inline]
+    fn observer(&self) -> Option<Arc<dyn Observer>> {
+        self.announce();
+        self.scope.anchor.as_ref()?.observer()
     }
 }
 

@@ -1,8 +1,12 @@
-//! Moving context between a running step and an [`Envelope`].
+//! Moving context between a running step, an [`Envelope`] and the items of a stream.
 
-use super::place::Counted;
-use super::{Context, Notes, Position};
-use crate::{Envelope, Node, Result};
+use std::sync::Arc;
+
+use super::Context;
+use crate::notes::Notes;
+use crate::path::{Counted, Position};
+use crate::trace::Frozen;
+use crate::{Envelope, Node, Path, Result, Segment, Trace};
 
 impl Context {
     /// [Runs](Self::run) a node, and returns its output with a copy of just the hints, tags and
@@ -11,13 +15,11 @@ impl Context {
         let place = self.place(node.name());
         let mut fork = self.branch(1);
         let branch = &mut fork[0];
-        let value = node.execute(input, branch, &place).await?;
-        let mut context = Self::root();
-        context.notes = branch.notes.as_ref().map(|notes| Box::new(notes.hints_and_tags()));
-        context.trace = branch.trace.clone();
-        context.trace.parent = None;
-        context.trace.rebase(0);
-        Ok(Envelope { value, context })
+        let value = branch.run_at(&place, node, input).await?;
+        Ok(Envelope {
+            value,
+            context: Self { trace: branch.trace.excerpt(), notes: branch.notes.excerpt(), ..Self::root() },
+        })
     }
 
     /// Adds an envelope's hints, tags and steps to the current step, and returns its value. The
@@ -25,7 +27,8 @@ impl Context {
     ///
     /// Of an item of a stream it adds what the item has gained since its source.
     pub fn replay<T>(&mut self, envelope: Envelope<T>) -> T {
-        self.adopt(envelope.context);
+        self.trace.adopt(envelope.context.trace);
+        self.notes.append(envelope.context.notes.excerpt(), self.is_marked);
         envelope.value
     }
 
@@ -34,26 +37,52 @@ impl Context {
     /// It lets a stream, a pool or a spawned task run on behalf of a node. Observers see their
     /// steps as children of this one; to have them in the trace, [`replay`](Self::replay) the results.
     pub fn envelope<T>(&mut self, value: T) -> Envelope<T> {
-        let prefix = match self.tally(Counted::Envelopes, 1) {
-            0 => self.path(),
-            earlier => format!("{}/#{}", self.path(), earlier + 1),
-        };
+        self.announce();
+        let number = self.tallies.next(self.trace.depth(), Counted::Envelopes);
+        let segment = (number > 1).then(|| Segment::new("".into(), number));
+        let mut base = self.trace.path();
+        base.0.extend(segment.clone());
         let tags = self.tags().map(|(key, value)| (key.to_owned().into(), value.to_owned()));
-        let mut notes = Notes::from_parts(self.hints().cloned(), tags.collect());
-        notes.path_prefix = Some(prefix);
-        let mut inherited = Self::root();
-        inherited.notes = Some(Box::new(notes));
-        inherited.outer_depth = self.outer_depth.saturating_add(self.depth.try_into().unwrap_or(u8::MAX));
-        let mut context = Self::under(&inherited.into(), Position::NONE);
-        context.options = self.options.clone();
+        let mut context = Self {
+            trace: Frozen::for_items(Trace::default(), base).go_on(),
+            notes: Notes::from_parts(self.hints().cloned(), tags).freeze(),
+            scope: self.scope.clone(),
+            ..Self::root()
+        };
+        context.scope.anchor = self.scope.anchor.as_ref().map(|anchor| anchor.beside(segment, None));
+        context.clock.is_off = self.clock.is_off;
+        context.frame.hidden_depth =
+            self.frame.hidden_depth.saturating_add(self.trace.depth().try_into().unwrap_or(u8::MAX));
         Envelope { value, context }
     }
+}
 
-    pub(crate) fn adopt(&mut self, mut added: Self) {
-        added.trace.rebase(self.depth as u16);
-        if let Some(notes) = &mut added.notes {
-            notes.forget_origins();
-        }
-        self.join(&mut added);
+/// The context that all the items of a stream start from.
+pub(crate) struct Origin {
+    trace: Arc<Frozen>,
+    rest: Context,
+}
+
+impl Origin {
+    pub fn new(mut context: Context) -> Self {
+        context.notes.compact();
+        context.notes = std::mem::take(&mut context.notes).freeze();
+        Self { trace: Frozen::for_items(std::mem::take(&mut context.trace), Path::default()), rest: context }
+    }
+
+    #[inline]
+    pub fn item(&self, position: Option<Position>) -> Context {
+        let Context { notes, scope, frame, clock, .. } = &self.rest;
+        let mut item = Context {
+            trace: self.trace.go_on(),
+            notes: notes.clone(),
+            scope: scope.clone(),
+            position,
+            frame: *frame,
+            ..Context::root()
+        };
+        // A stream can outlive any one setting of a clock, so each item sets its own.
+        item.clock.is_off = clock.is_off;
+        item
     }
 }

@@ -41,14 +41,21 @@ pub struct Dag<I, O> {
     tasks: Vec<Box<dyn Task>>,
     output: Gather<O>,
     concurrency: usize,
-    keep_going: bool,
+    on_failure: OnFailure,
     input: std::marker::PhantomData<fn(I)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnFailure {
+    Cancel,
+    FinishRunning,
+    KeepGoing,
 }
 
 impl<I, O> Dag<I, O> {
     fn new(name: Name, plan: Plan, tasks: Vec<Box<dyn Task>>, output: Gather<O>) -> Self {
-        let (concurrency, keep_going) = (usize::MAX, false);
-        Self { name, plan: Arc::new(plan), tasks, output, concurrency, keep_going, input: Default::default() }
+        let (concurrency, on_failure) = (usize::MAX, OnFailure::Cancel);
+        Self { name, plan: Arc::new(plan), tasks, output, concurrency, on_failure, input: Default::default() }
     }
 
     /// Runs at most this many steps at once. By default there is no limit.
@@ -60,7 +67,13 @@ impl<I, O> Dag<I, O> {
     /// After a failure, finishes every step that does not depend on it, and only then fails.
     #[must_use]
     pub fn keep_going(self) -> Self {
-        Self { keep_going: true, ..self }
+        Self { on_failure: OnFailure::KeepGoing, ..self }
+    }
+
+    /// After a failure, lets the steps that are running finish, starts no other, and then fails.
+    #[must_use]
+    pub fn finish_running(self) -> Self {
+        Self { on_failure: OnFailure::FinishRunning, ..self }
     }
 
     /// The steps and their dependencies, without running anything.
@@ -73,7 +86,7 @@ impl<I, O> Dag<I, O> {
 impl<I: Send + 'static, O: Send> Node<I, O> for Dag<I, O> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
         let values =
-            schedule::run(&self.plan, &self.tasks, self.concurrency, self.keep_going, Box::new(input), cx).await?;
+            schedule::run(&self.plan, &self.tasks, self.concurrency, self.on_failure, Box::new(input), cx).await?;
         Ok((self.output)(&values))
     }
 

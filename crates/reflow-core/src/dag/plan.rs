@@ -1,8 +1,7 @@
 use std::collections::HashMap;
 use std::fmt;
 
-use crate::Name;
-use crate::context::Place;
+use crate::{Name, Segment};
 
 /// The steps of a [`Dag`](crate::Dag) and what each depends on.
 ///
@@ -13,7 +12,7 @@ use crate::context::Place;
 /// ```
 pub struct Plan {
     /// In an order in which every step comes after those that it depends on.
-    pub(super) places: Vec<Place>,
+    pub(super) places: Vec<Segment>,
     pub(super) needs: Edges,
     pub(super) feeds: Edges,
 }
@@ -104,7 +103,7 @@ impl Plan {
         &self.places[step].name
     }
 
-    pub(super) fn ordered(places: Vec<Place>, needs: Edges) -> Self {
+    pub(super) fn ordered(places: Vec<Segment>, needs: Edges) -> Self {
         Self { places, feeds: needs.reversed(), needs }
     }
 
@@ -135,7 +134,7 @@ impl Plan {
             needs.steps.extend(declared.of(step).iter().map(|&need| index[need]));
             needs.close();
         }
-        let places = order.iter().map(|&step| Place::new(steps[step].0.clone(), 1)).collect();
+        let places = order.iter().map(|&step| Segment::new(steps[step].0.clone(), 1)).collect();
         Ok((Self::ordered(places, needs), index))
     }
 }

@@ -7,13 +7,13 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
-use super::{DagReport, Plan, Values};
-use crate::context::{Place, Upstream};
+use super::{DagReport, OnFailure, Plan, Values};
+use crate::notes::Board;
 use crate::running::{Running, cancels_siblings, zero_concurrency};
-use crate::{Context, Error, Node, Result, Shape, Status};
+use crate::{Context, Error, Node, Result, Segment, Shape, Status};
 
 /// A step with its types hidden.
 pub(super) trait Task: Send + Sync {
@@ -22,7 +22,7 @@ pub(super) trait Task: Send + Sync {
         step: usize,
         values: &Values,
         cx: &'a mut Context,
-        place: &'a Place,
+        place: &'a Segment,
     ) -> BoxFuture<'a, Ended<'a>>;
     fn shape(&self) -> Shape;
 }
@@ -52,11 +52,11 @@ impl<I: Send + 'static, O: Send + 'static, N: Node<I, O>, G: Fn(&Values) -> I + 
         step: usize,
         values: &Values,
         cx: &'a mut Context,
-        place: &'a Place,
+        place: &'a Segment,
     ) -> BoxFuture<'a, Ended<'a>> {
         let input = (self.gather)(values);
         Box::pin(async move {
-            let outcome = self.node.execute(input, cx, place).await.map(|output| Box::new(output) as _);
+            let outcome = cx.run_at(place, &self.node, input).await.map(|output| Box::new(output) as _);
             Ended { step, cx, outcome }
         })
     }
@@ -70,7 +70,9 @@ struct Scheduler<'a> {
     plan: &'a Arc<Plan>,
     tasks: &'a [Box<dyn Task>],
     concurrency: usize,
-    keep_going: bool,
+    on_failure: OnFailure,
+    /// The hints and tags that steps pass on, once one has.
+    board: Option<Arc<Board>>,
     values: Box<Values>,
     steps: Vec<Progress<'a>>,
     ready: VecDeque<usize>,
@@ -83,8 +85,8 @@ struct Progress<'a> {
     cx: Option<&'a mut Context>,
     unmet: usize,
     status: Status,
-    /// The hints and tags that it passes on.
-    upstream: Option<Arc<Upstream>>,
+    /// Where on the board it passes its hints and tags on.
+    post: Option<usize>,
     /// The step that failed, if this is it or depends on it.
     blocked_by: Option<usize>,
 }
@@ -93,7 +95,7 @@ pub(super) async fn run(
     plan: &Arc<Plan>,
     tasks: &[Box<dyn Task>],
     concurrency: usize,
-    keep_going: bool,
+    on_failure: OnFailure,
     input: Box<dyn Any + Send>,
     cx: &mut Context,
 ) -> Result<Box<Values>> {
@@ -108,7 +110,7 @@ pub(super) async fn run(
             cx: Some(cx),
             unmet: plan.needs.of(step).len(),
             status: Status::Cancelled,
-            upstream: None,
+            post: None,
             blocked_by: None,
         });
     }
@@ -116,7 +118,8 @@ pub(super) async fn run(
         plan,
         tasks,
         concurrency,
-        keep_going,
+        on_failure,
+        board: None,
         values: std::iter::once(Some(input)).chain(tasks.iter().map(|_| None)).collect(),
         ready: (0..tasks.len()).filter(|&step| steps[step].unmet == 0).collect(),
         steps,
@@ -156,14 +159,18 @@ impl<'a> Scheduler<'a> {
     }
 
     fn start_next(&mut self) -> Option<BoxFuture<'a, Ended<'a>>> {
-        if self.running.len() >= self.concurrency {
+        let has_failed = self.error.as_ref().is_some_and(cancels_siblings);
+        if self.running.len() >= self.concurrency || (has_failed && self.on_failure == OnFailure::FinishRunning) {
             return None;
         }
         let step = self.ready.pop_front()?;
         let cx = self.steps[step].cx.take()?;
-        let inherited = self.plan.needs.of(step).iter().filter_map(|&need| self.steps[need].upstream.as_ref());
-        if let Some(upstream) = Upstream::join(step, inherited) {
-            cx.notes.get_or_insert_default().upstream = Some(upstream);
+        if let Some(board) = &self.board {
+            board.inherit(
+                step,
+                self.plan.needs.of(step).iter().filter_map(|&need| self.steps[need].post),
+                &mut cx.notes,
+            );
         }
         Some(self.tasks[step].start(step, &self.values, cx, &self.plan.places[step]))
     }
@@ -176,7 +183,7 @@ impl<'a> Scheduler<'a> {
             Err(error) => error,
             Ok(output) => {
                 self.values[step + 1] = Some(output);
-                self.steps[step].upstream = Upstream::leave(step, cx);
+                self.steps[step].post = Board::pass_on(&mut self.board, step, self.tasks.len(), &mut cx.notes);
                 for &next in self.plan.feeds.of(step) {
                     self.steps[next].unmet -= 1;
                     if self.steps[next].unmet == 0 {
@@ -187,7 +194,7 @@ impl<'a> Scheduler<'a> {
             }
         };
         let stops_the_run = error.is_interruption() && cancels_siblings(&error);
-        let go_on = !cancels_siblings(&error) || (self.keep_going && !stops_the_run);
+        let go_on = !cancels_siblings(&error) || (self.on_failure != OnFailure::Cancel && !stops_the_run);
         if !stops_the_run {
             self.steps[step].blocked_by = Some(step);
         }

@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use super::plan::Edges;
 use super::schedule::{Task, task};
 use super::{Dag, Plan, Values, read};
-use crate::context::{Numbering, Place};
-use crate::{Name, Node};
+use crate::path::Numbering;
+use crate::{Name, Node, Segment};
 
 /// Builds a [`Dag`] whose edges the compiler checks.
 ///
@@ -52,7 +52,7 @@ type Id<'id> = PhantomData<fn(&'id ()) -> &'id ()>;
 
 /// The steps of a [`dag`] that is being built.
 pub struct DagSteps<'id> {
-    places: Vec<Place>,
+    places: Vec<Segment>,
     needs: Edges,
     tasks: Vec<Box<dyn Task>>,
     numbering: Numbering,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
-use futures::Stream;
+use futures_util::Stream;
 
 use crate::sync::lock;
 use crate::{Context, Error, Hint, Observer, Status, Step};
@@ -136,7 +136,7 @@ impl Observer for Listener {
         if self.sender.0.strong_count() == 0 {
             return None;
         }
-        let path: Arc<str> = if self.path.is_empty() {
+        let path: Arc<str> = if self.path.is_empty() || step.depth() == 0 {
             cx.path().into()
         } else {
             let mut path = String::with_capacity(self.path.len() + 32) + &self.path;

@@ -1,16 +1,13 @@
 //! Watching a run while it goes on.
 
-mod caller;
 mod events;
-#[cfg_attr(not(feature = "tracing"), path = "no_spans.rs")]
+#[cfg(feature = "tracing")]
 mod spans;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use caller::{Caller, poll_under};
 pub use events::{Event, Events, events};
-pub(crate) use spans::{span, spans_wanted};
 
 use crate::{Context, Error, Hint, Step};
 
@@ -19,7 +16,7 @@ use crate::{Context, Error, Hint, Step};
 /// Observers form the same tree as the steps. The one given to
 /// [`RunOptions::observe`](crate::RunOptions::observe) stands for the run. For each step directly
 /// inside, its [`start`](Self::start) returns the observer that stands for that step, and so on
-/// down, across forks and pools. Methods run on the graph's own tasks, so keep them short.
+/// down, across forks, pools and nested runs. Methods run on the graph's own tasks, so keep them short.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -112,6 +109,15 @@ impl<T: Observer + ?Sized> Observer for Arc<T> {
     }
 
     tell!(self => [&**self]);
+}
+
+/// What makes a `tracing` span of a step, if a subscriber wants one.
+#[inline]
+pub(crate) fn spans() -> Option<Arc<dyn Observer>> {
+    #[cfg(feature = "tracing")]
+    return spans::wanted();
+    #[cfg(not(feature = "tracing"))]
+    None
 }
 
 struct Both([Arc<dyn Observer>; 2]);

@@ -1,6 +1,6 @@
 //! A `tracing` span for each step.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tracing::field::{Empty, display};
 use tracing::level_filters::LevelFilter;
@@ -9,25 +9,30 @@ use tracing::{Level, Span};
 use crate::{Context, Observer, Step};
 
 #[inline]
-pub(crate) fn spans_wanted() -> bool {
-    Level::INFO <= LevelFilter::current()
+pub(super) fn wanted() -> Option<Arc<dyn Observer>> {
+    static SPANS: LazyLock<Arc<dyn Observer>> = LazyLock::new(|| Arc::new(Spans));
+    (Level::INFO <= LevelFilter::current()).then(|| SPANS.clone())
 }
 
-/// The parent is the current span: each step enters its own while it is polled.
-pub(crate) fn span(step: &Step, cx: &Context) -> Option<Arc<dyn Observer>> {
-    if cx.options.controls.as_ref().is_some_and(|controls| controls.tracing_replaced) {
-        return None;
+struct Spans;
+
+impl Observer for Spans {
+    /// The parent is the current span: each step enters its own while it is polled.
+    fn start(&self, step: &Step, cx: &Context) -> Option<Arc<dyn Observer>> {
+        if cx.scope.controls.as_ref().is_some_and(|controls| controls.replaces_tracing) {
+            return None;
+        }
+        let span = tracing::info_span!(
+            target: "reflow",
+            "step",
+            name = &**step.name(),
+            path = cx.path(),
+            attempt = step.attempt(),
+            status = Empty,
+            error = Empty,
+        );
+        (!span.is_disabled()).then(|| Arc::new(StepSpan(span)) as _)
     }
-    let span = tracing::info_span!(
-        target: "reflow",
-        "step",
-        name = &**step.name(),
-        path = cx.path(),
-        attempt = step.attempt(),
-        status = Empty,
-        error = Empty,
-    );
-    (!span.is_disabled()).then(|| Arc::new(StepSpan(span)) as _)
 }
 
 struct StepSpan(Span);

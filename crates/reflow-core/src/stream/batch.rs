@@ -1,13 +1,16 @@
+use std::collections::VecDeque;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::{Either, select};
-use futures::stream::iter;
-use futures::{Stream, StreamExt};
+use futures_util::future::{Either, select};
+use futures_util::stream::iter;
+use futures_util::{Stream, StreamExt};
+use tokio::time::Instant;
 
-use super::Item;
-use super::source::Origin;
+use super::{Item, contained};
+use crate::context::{Batch, Origin};
 use crate::error::KeptInput;
+use crate::scope::catching;
 use crate::{Context, Envelope, Error, Failure, Result, wait};
 
 /// Groups items into batches of `size`, or fewer once the first has waited `linger`.
@@ -15,7 +18,7 @@ use crate::{Context, Envelope, Error, Failure, Result, wait};
 /// A batch starts with no hints or tags: each item's own ride along unseen, until [`unbatch`]
 /// gives them back. It has the position of its first item. Items share a batch only if they came
 /// under the same [`RunOptions`](crate::RunOptions), so no run's deadline or cancel reaches another's.
-/// Failures pass at once, so
+/// A batch is being filled for each, up to 1,024. Failures pass at once, so
 /// they may overtake the batch being filled. With a `size` of zero every item fails and says so.
 ///
 /// ```
@@ -34,41 +37,74 @@ pub fn batch<T: Send>(
     linger: Duration,
 ) -> impl Stream<Item = Item<Vec<T>>> + Send + Unpin {
     Box::pin(async_stream::stream! {
-        let mut items = pin!(items.fuse());
-        let mut left_over = None;
-        while let Some(first) = if left_over.is_some() { left_over.take() } else { items.next().await } {
-            let (mut values, mut members) = match first {
-                Ok(first) if size > 0 => (vec![first.value], vec![first.context]),
-                Ok(first) => {
-                    yield Err(Failure::at("batch", Error::permanent("a batch size of 0 lets nothing through"), first.context));
-                    continue;
+        let mut items = pin!(contained::items(items));
+        // Oldest first, and so in the order in which they are due.
+        let mut open = VecDeque::<Filling<T>>::new();
+        let mut due = None;
+        loop {
+            let next = match open.front() {
+                None => Some(items.next().await),
+                Some(oldest) => {
+                    let timer = due.get_or_insert_with(|| Box::pin(wait::until(oldest.due)));
+                    // `select` polls the items first, so those that are ready join even a batch that is due.
+                    match select(items.next(), timer).await {
+                        Either::Left((item, _)) => Some(item),
+                        Either::Right(_) => None,
+                    }
                 }
-                Err(failure) => {
-                    yield Err(failure);
+            };
+            let full = match next {
+                None => 0,
+                Some(None) => break,
+                Some(Some(Ok(item))) if size > 0 => {
+                    let known = open.iter().position(|batch| batch.members[0].scope.same_as(&item.context.scope));
+                    let index = known.unwrap_or(open.len());
+                    if known.is_none() {
+                        open.push_back(Filling { values: Vec::new(), members: Vec::new(), due: wait::after(linger) });
+                    }
+                    open[index].values.push(item.value);
+                    open[index].members.push(item.context);
+                    match open[index].values.len() == size {
+                        true => index,
+                        // Items that are always ready must not keep a batch of other options waiting.
+                        false if open.len() > MOST_OPEN || (index > 0 && open[0].due <= Instant::now()) => 0,
+                        false => continue,
+                    }
+                }
+                Some(Some(item)) => {
+                    let refuse = |item: Envelope<T>| Failure::at("batch", Error::permanent("a batch size of 0 lets nothing through"), item.context);
+                    yield Err(item.map_or_else(|failure| failure, refuse));
                     continue;
                 }
             };
-            let mut due = pin!(wait::until(wait::after(linger)));
-            // `select` polls the items first, so those that are ready join even a batch that is due.
-            while values.len() < size && let Either::Left((Some(item), _)) = select(items.next(), due.as_mut()).await {
-                match item {
-                    Ok(other) if !other.context.options.same_as(&members[0].options) => {
-                        left_over = Some(Ok(other));
-                        break;
-                    }
-                    Ok(Envelope { value, context }) => {
-                        values.push(value);
-                        members.push(context);
-                    }
-                    Err(failure) => yield Err(failure),
-                }
+            due = due.filter(|_| full > 0);
+            if let Some(batch) = open.remove(full) {
+                yield Ok(batch.close());
             }
-            let mut context = Context::root();
-            (context.position, context.options) = (members[0].position, members[0].options.clone());
-            context.notes.get_or_insert_default().members = Some(members);
-            yield Ok(Envelope { value: values, context });
+        }
+        for batch in open {
+            yield Ok(batch.close());
         }
     })
+}
+
+/// How many batches may be filling at once, each for its own options.
+const MOST_OPEN: usize = 1024;
+
+struct Filling<T> {
+    values: Vec<T>,
+    members: Vec<Context>,
+    due: Instant,
+}
+
+impl<T> Filling<T> {
+    fn close(self) -> Envelope<Vec<T>> {
+        let first = &self.members[0];
+        let mut context = Context { position: first.position, scope: first.scope.clone(), ..Context::root() };
+        context.clock.is_off = first.clock.is_off;
+        context.batch = Some(Box::new(Batch { members: self.members, kept: None }));
+        Envelope { value: self.values, context }
+    }
 }
 
 /// Turns each batch back into items, in order.
@@ -80,7 +116,7 @@ pub fn batch<T: Send>(
 pub fn unbatch<T: Send>(
     batches: impl Stream<Item = Item<Vec<T>>> + Send,
 ) -> impl Stream<Item = Item<T>> + Send + Unpin {
-    Box::pin(batches).flat_map(|batch| iter(items_of(batch, Ok)))
+    Box::pin(contained::items(batches)).flat_map(|batch| iter(items_of(batch, Ok)))
 }
 
 /// [`unbatch`] for a node that judges each element: an `Err` fails that item alone.
@@ -98,7 +134,8 @@ pub fn unbatch<T: Send>(
 pub fn try_unbatch<T: Send, E: Into<Error> + Send>(
     batches: impl Stream<Item = Item<Vec<Result<T, E>>>> + Send,
 ) -> impl Stream<Item = Item<T>> + Send + Unpin {
-    Box::pin(batches).flat_map(|batch| iter(items_of(batch, |element| element.map_err(Into::into))))
+    Box::pin(contained::items(batches))
+        .flat_map(|batch| iter(items_of(batch, |element| catching(|| element.map_err(Into::into)).flatten())))
 }
 
 fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Result<T>) -> Vec<Item<T>> {
@@ -109,9 +146,7 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
             (Err(value), context)
         }
     };
-    let Some((members, kept)) =
-        context.notes.as_mut().and_then(|notes| Some((notes.members.take()?, notes.kept.take())))
-    else {
+    let Some(Batch { members, kept }) = context.batch.take().map(|batch| *batch) else {
         let position = context.position;
         return match outcome {
             Ok(elements) => {
@@ -135,7 +170,7 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
     let items = members.into_iter().zip(outcomes).enumerate().map(|(index, (mut member, outcome))| {
         let mut gained = context.duplicate();
         gained.trace.keep_share(index as u64, count as u64);
-        member.adopt(gained);
+        member.replay(Envelope { value: (), context: gained });
         let own_input = |input: KeptInput| KeptInput { member: Some(index), ..input };
         let with_input =
             |error: Error| error.edit(|error| error.input = error.input.take().or(kept.clone()).map(own_input));

@@ -2,12 +2,14 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::pin::pin;
 
-use futures::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt};
 
-use super::Item;
-use crate::{Envelope, Failure, RunOptions};
+use super::{Item, contained};
+use crate::running::cancels_siblings;
+use crate::{Envelope, Failure};
 
-/// Reads a stream to its end, or to its first failure, which stops the rest.
+/// Reads a stream to its end, or to its first failure, which stops the rest. A pause stops
+/// nothing: it is returned at the end.
 ///
 /// Inside a node, pass on just the failure with `.map_err(Failure::from)?`.
 ///
@@ -20,14 +22,18 @@ use crate::{Envelope, Failure, RunOptions};
 /// # }
 /// ```
 pub async fn collect<T>(items: impl Stream<Item = Item<T>>) -> Result<Vec<Envelope<T>>, Partial<T>> {
-    let (mut items, mut finished) = (pin!(items), Vec::new());
+    let (mut items, mut finished, mut pause) = (pin!(contained::items(items)), Vec::new(), None);
     while let Some(item) = items.next().await {
         match out_of_run(item) {
             Ok(envelope) => finished.push(envelope),
-            Err(failure) => return Err(Partial { finished, failure }),
+            Err(failure) if cancels_siblings(failure.error()) => return Err(Partial { finished, failure }),
+            Err(failure) => _ = pause.get_or_insert(failure),
         }
     }
-    Ok(finished)
+    match pause {
+        Some(failure) => Err(Partial { finished, failure }),
+        None => Ok(finished),
+    }
 }
 
 /// Reads a stream to its end, and returns its results and its failures.
@@ -41,7 +47,7 @@ pub async fn collect<T>(items: impl Stream<Item = Item<T>>) -> Result<Vec<Envelo
 /// # }
 /// ```
 pub async fn gather<T>(items: impl Stream<Item = Item<T>>) -> (Vec<Envelope<T>>, Vec<Failure>) {
-    let (mut items, mut results, mut failures) = (pin!(items), Vec::new(), Vec::new());
+    let (mut items, mut results, mut failures) = (pin!(contained::items(items)), Vec::new(), Vec::new());
     while let Some(item) = items.next().await {
         match out_of_run(item) {
             Ok(envelope) => results.push(envelope),
@@ -53,10 +59,11 @@ pub async fn gather<T>(items: impl Stream<Item = Item<T>>) -> (Vec<Envelope<T>>,
 
 /// Like the output of a run, a collected item is free of the run's options.
 fn out_of_run<T>(mut item: Item<T>) -> Item<T> {
-    match &mut item {
-        Ok(envelope) => envelope.context.options = RunOptions::new(),
-        Err(failure) => failure.context_mut().options = RunOptions::new(),
-    }
+    let context = match &mut item {
+        Ok(envelope) => &mut envelope.context,
+        Err(failure) => failure.context_mut(),
+    };
+    (context.scope, context.clock.is_off) = Default::default();
     item
 }
 
@@ -88,6 +95,6 @@ impl<T> fmt::Debug for Partial<T> {
 
 impl<T> StdError for Partial<T> {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
-        Some(&self.failure)
+        Some(self.failure.as_source())
     }
 }

@@ -3,13 +3,14 @@
 #[cfg(feature = "tokio")]
 mod batch;
 mod collect;
+mod contained;
 mod node;
 mod pool;
 mod source;
 mod split;
 mod workers;
 
-use futures::Stream;
+use futures_util::Stream;
 
 #[cfg(feature = "tokio")]
 pub use batch::{batch, try_unbatch, unbatch};
@@ -27,7 +28,7 @@ pub type Item<T> = Result<Envelope<T>, Failure>;
 /// Interleaves streams, giving each item as soon as it is ready.
 ///
 /// Each stream's own order is kept, nothing is buffered, and it ends when all have. Make streams
-/// of different types alike with [`StreamExt::boxed`](futures::StreamExt::boxed).
+/// of different types alike with [`StreamExt::boxed`](futures_util::StreamExt::boxed).
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -41,5 +42,5 @@ pub fn merge<T, S>(streams: impl IntoIterator<Item = S>) -> impl Stream<Item = I
 where
     S: Stream<Item = Item<T>> + Send,
 {
-    futures::stream::select_all(streams.into_iter().map(Box::pin))
+    futures_util::stream::select_all(streams.into_iter().map(|items| Box::pin(contained::items(items))))
 }

@@ -1,15 +1,13 @@
-use std::future::ready;
+use std::future::{poll_fn, ready};
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 
-use futures::future::lazy;
-use futures::{FutureExt, Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::Item;
-use super::source::{Origin, until_interrupted};
-use crate::context::Place;
-use crate::{Context, Envelope, Error, Name, Node, Result, RunOptions, Settled};
+use super::{Item, contained};
+use crate::context::Origin;
+use crate::scope::{Alarm, Birthplace, Scope, Watch, catching};
+use crate::{Context, Envelope, Name, Node, Result, RunOptions, Segment, Settled};
 
 /// A node that turns one input into many items. Run it with [`stream`].
 ///
@@ -126,34 +124,54 @@ impl RunOptions {
         node: impl StreamNode<I, O>,
         input: impl Into<Envelope<I>>,
     ) -> impl Stream<Item = Item<O>> + Send + Unpin {
-        let mut input = input.into();
-        let (options, end) = self.for_stream();
-        input.context.options.add(&options);
-        until_interrupted(&input.context.options.clone(), end, items(node, input))
+        let (mut input, birthplace) = (input.into(), Birthplace::here());
+        let nth = birthplace.number_stream(&node.name());
+        input.context.clock.is_off |= self.untimed;
+        self.over(move |scope| {
+            input.context.scope = input.context.scope.around(&scope);
+            items(node, input, birthplace.scope(), nth)
+        })
     }
 }
 
-fn items<I: Send, O: Send>(node: impl StreamNode<I, O>, input: Envelope<I>) -> impl Stream<Item = Item<O>> + Send {
+fn items<I: Send, O: Send>(
+    node: impl StreamNode<I, O>,
+    input: Envelope<I>,
+    around: Scope,
+    nth: Option<u32>,
+) -> impl Stream<Item = Item<O>> + Send {
     async_stream::stream! {
-        let (name, no_options) = (node.name(), RunOptions::new());
+        let (name, resolving) = (node.name(), Resolving(&node, PhantomData));
         let Envelope { value, mut context } = input;
         let place = context.outermost_place(name.clone());
-        let value = match context.scoped(&no_options, &Resolving(&node, PhantomData), value, &place).await {
+        let value = match context.outermost(RunOptions::new(), &around, nth, &resolving, value, &place).await {
             Ok(resolved) => resolved,
             Err(error) => {
                 yield context.seal(Err(error));
                 return;
             }
         };
-        let origin = Origin::new(context);
-        let settling = Settling(&node, PhantomData);
-        let mut produced = pin!(AssertUnwindSafe(lazy(|_| node.act(value)).flatten_stream()).catch_unwind());
+        let whole = around.around(&context.scope);
+        let (origin, settling, mut alarm) = (Origin::new(context), Settling(&node, PhantomData), Alarm::new(&whole));
+        let mut produced = pin!(contained::values(match catching(|| node.act(value)) {
+            Ok(values) => values.left_stream(),
+            Err(panic) => futures_util::stream::iter([Err(panic)]).right_stream(),
+        }));
         for index in 0.. {
-            let Some(value) = produced.next().await.map(|next| next.map_err(Error::panicked).flatten()) else { break };
-            let place = Place::at(name.clone(), index);
+            // Not a step, so it is watched and woken by hand.
+            let next = Watch { scope: whole.clone(), is_observed: false }.over(produced.next().map(Ok));
+            let mut next = pin!(next);
+            let Some(value) = poll_fn(|task| alarm.poll(next.as_mut(), task)).await.transpose() else { break };
+            let place = Segment::at(name.clone(), index);
             let mut context = origin.item(place.position);
-            let Some(outcome) = context.scoped(&no_options, &settling, value, &place).await.transpose() else { continue };
-            yield context.seal(outcome);
+            let outcome = context.outermost(RunOptions::new(), &around, nth, &settling, value.flatten(), &place).await;
+            let is_last = outcome.is_err() && whole.interruption().is_some();
+            if let Some(outcome) = outcome.transpose() {
+                yield context.seal(outcome);
+            }
+            if is_last {
+                break;
+            }
         }
     }
 }

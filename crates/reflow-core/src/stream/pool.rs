@@ -4,14 +4,14 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
-use futures::future::BoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, Stream, StreamExt};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::Item;
-use super::workers::{Bounds, Results, Workers};
+use super::workers::{Around, Bounds, Results, Workers};
+use super::{Item, contained};
 use crate::Node;
-use crate::observe::Caller;
+use crate::scope::{Birthplace, Caller};
 
 /// Runs a node on each item of a stream, at most `concurrency` at once, and keeps their order.
 ///
@@ -19,7 +19,8 @@ use crate::observe::Caller;
 /// runtime, and goes on while the consumer is busy, until the [window](Pool::window) is full.
 /// Elsewhere it runs inside the consumer's task. One item's failure or panic is one `Err` item,
 /// and the rest go on. Dropping the pool cancels its work and drops the source. With a
-/// `concurrency` of zero every item fails and says so.
+/// `concurrency` of zero every item fails and says so. A pool that starts inside a step has that
+/// step's options.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -33,13 +34,14 @@ pub fn pool<I: Send + 'static, O: Send + 'static>(
     items: impl Stream<Item = Item<I>> + Send + 'static,
     concurrency: usize,
 ) -> Pool<O> {
-    let caller = Caller::current();
+    let (caller, birthplace) = (Caller::current(), Birthplace::here());
+    let nth = birthplace.number_stream(&node.name());
     let start = move |bounds, drain: Option<BoxFuture<'static, ()>>| {
         let source = match drain {
-            Some(signal) => items.take_until(signal).boxed(),
-            None => items.boxed(),
+            Some(signal) => contained::items(items.take_until(signal)).boxed(),
+            None => contained::items(items).boxed(),
         };
-        Workers::start(node, source, bounds, caller.or_current())
+        Workers::start(node, source, bounds, Around { caller: caller.or_current(), scope: birthplace.scope(), nth })
     };
     let bounds = Bounds { concurrency, window: concurrency.saturating_mul(16).max(1), ordered: true };
     Pool { start: Some(Box::new(start)), bounds, drain: None, running: None, in_task: FuturesUnordered::new() }

@@ -3,12 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::task::{Poll, ready};
 
-use futures::{FutureExt, Stream, StreamExt};
+use futures_util::{Stream, StreamExt};
 
-use super::Item;
-use crate::context::{Place, Position};
+use super::{Item, contained};
+use crate::context::Origin;
+use crate::path::Position;
+use crate::scope::{Alarm, Scope};
 use crate::sync::lock;
-use crate::{Context, Envelope, Error, Failure, Observer, RunOptions};
+use crate::{Context, Envelope, Error, Failure, Observer, Result, RunOptions};
 
 /// A stream of an iterator's values, each with its position. The iterator must not block.
 ///
@@ -23,9 +25,7 @@ pub fn from_iter<Values>(values: Values) -> impl Stream<Item = Item<Values::Item
 where
     Values: IntoIterator<IntoIter: Send>,
 {
-    futures::stream::iter(
-        values.into_iter().zip(0..).map(|(value, position)| Ok(Envelope { value, context: Context::item(position) })),
-    )
+    numbered(futures_util::stream::iter(values.into_iter().map(Ok)), |position| Context { position, ..Context::root() })
 }
 
 /// A stream of another stream's values, each with its position.
@@ -37,17 +37,9 @@ pub fn from_stream<T>(values: impl Stream<Item = T> + Send) -> impl Stream<Item 
 pub fn try_from_stream<T, E: Into<Error>>(
     values: impl Stream<Item = Result<T, E>> + Send,
 ) -> impl Stream<Item = Item<T>> + Send + Unpin {
-    let mut next = 0;
-    Box::pin(values).map(move |value| {
-        let mut context = Context::item(next);
-        next += 1;
-        match value {
-            Ok(value) => Ok(Envelope { value, context }),
-            Err(error) => {
-                let place = Place { position: context.position, ..Place::new("source".into(), 1) };
-                Err(Failure::new(context.fail_unstarted(&place, error.into()), context))
-            }
-        }
+    numbered(Box::pin(values.map(|value| value.map_err(Into::into))), |position| Context {
+        position,
+        ..Context::root()
     })
 }
 
@@ -55,30 +47,27 @@ impl<T: IntoIterator<IntoIter: Send>> Envelope<T> {
     /// A stream of the value's elements, each with all of this envelope's context and its position.
     pub fn into_items(self) -> impl Stream<Item = Item<T::Item>> + Send + Unpin {
         let origin = Origin::new(self.context);
-        let items = self.value.into_iter().zip(0..);
-        futures::stream::iter(
-            items.map(move |(value, index)| Ok(Envelope { value, context: origin.item(Position(index)) })),
-        )
+        numbered(futures_util::stream::iter(self.value.into_iter().map(Ok)), move |position| origin.item(position))
     }
 }
 
-/// The context that all the items of a stream start from.
-pub(super) struct Origin {
-    shared: Arc<Context>,
-    /// Kept apart, so that an item which drops its options holds no observer.
-    options: RunOptions,
-}
-
-impl Origin {
-    pub fn new(mut context: Context) -> Self {
-        Self { options: std::mem::take(&mut context.options), shared: Arc::new(context) }
-    }
-
-    pub fn item(&self, position: Position) -> Context {
-        let mut context = Context::under(&self.shared, position);
-        context.options = self.options.clone();
-        context
-    }
+#[inline]
+fn numbered<T>(
+    values: impl Stream<Item = Result<T>> + Send + Unpin,
+    context_at: impl Fn(Option<Position>) -> Context + Send,
+) -> impl Stream<Item = Item<T>> + Send + Unpin {
+    let mut next = 0;
+    contained::values(values).map(move |value| {
+        let mut context = context_at(Some(Position::new(next)));
+        next += 1;
+        match value {
+            Ok(value) => Ok(Envelope { value, context }),
+            Err(error) => {
+                let place = context.outermost_place("source".into());
+                Err(Failure::new(context.fail_unstarted(&place, error), context))
+            }
+        }
+    })
 }
 
 impl RunOptions {
@@ -96,30 +85,59 @@ impl RunOptions {
     /// # }
     /// ```
     pub fn attach<T>(self, items: impl Stream<Item = Item<T>> + Send) -> impl Stream<Item = Item<T>> + Send + Unpin {
-        let (options, end) = self.for_stream();
-        // Items that came with the same options leave with the same, so that `batch` can tell.
-        let (mut before, mut after) = (Self::new(), options.clone());
-        until_interrupted(&options, end, items).map(move |item| {
-            let mut envelope = item?;
-            if !envelope.context.options.same_as(&before) {
-                (before, after) = (envelope.context.options.clone(), envelope.context.options.clone());
-                after.add(&options);
-            }
-            envelope.context.options = after.clone();
-            Ok(envelope)
+        let untimed = self.untimed;
+        self.over(move |scope| {
+            // Items that came with the same options leave with the same, so that `batch` can tell.
+            let (mut before, mut after) = (Scope::default(), scope.clone());
+            contained::items(items).map(move |item| {
+                let mut envelope = item?;
+                if !envelope.context.scope.same_as(&before) {
+                    (before, after) = (envelope.context.scope.clone(), envelope.context.scope.around(&scope));
+                }
+                envelope.context.scope = after.clone();
+                envelope.context.clock.is_off |= untimed;
+                Ok(envelope)
+            })
         })
     }
 
-    /// These options, holding the [`End`] of their observer for as long as any item holds them.
-    pub(super) fn for_stream(self) -> (Self, Option<Arc<End>>) {
-        let Some(observer) = self.observer.clone() else { return (self, None) };
-        let end = Arc::new(End { observer, error: Mutex::new(Some(Error::cancelled())) });
-        (self.extension(end.clone()), Some(end))
+    /// The stream that `start` makes at the first poll, until these options interrupt it.
+    pub(super) fn over<T, Items: Stream<Item = Item<T>> + Send>(
+        self,
+        start: impl FnOnce(Scope) -> Items + Send,
+    ) -> impl Stream<Item = Item<T>> + Send + Unpin {
+        // Held for as long as any item holds the options.
+        let end = self
+            .observer
+            .clone()
+            .map(|observer| Arc::new(End { observer, error: Mutex::new(Some(Error::cancelled())) }));
+        let options = end.iter().cloned().fold(self, Self::extension);
+        let mut unstarted = Some(Box::new((options, start, end)));
+        let mut open = None;
+        futures_util::stream::poll_fn(move |task| {
+            if let Some((options, start, end)) = unstarted.take().map(|parts| *parts) {
+                let scope = options.into_scope();
+                open = Some((Box::pin(start(scope.clone())), Alarm::new(&scope), Box::new(scope), end));
+            }
+            let Some((items, alarm, scope, end)) = &mut open else { return Poll::Ready(None) };
+            alarm.rings(task);
+            let interruption = scope.interruption();
+            if interruption.is_none()
+                && let Some(item) = ready!(items.poll_next_unpin(task))
+            {
+                return Poll::Ready(Some(item));
+            }
+            if let Some(end) = end {
+                lock(&end.error).clone_from(&interruption);
+            }
+            open = None;
+            Poll::Ready(interruption.map(|error| Err(Failure::of_stream("source", error))))
+        })
     }
 }
 
 /// Tells an observer how its stream ended.
-pub(super) struct End {
+struct End {
     observer: Arc<dyn Observer>,
     error: Mutex<Option<Error>>,
 }
@@ -128,29 +146,4 @@ impl Drop for End {
     fn drop(&mut self) {
         self.observer.end(lock(&self.error).as_ref());
     }
-}
-
-pub(super) fn until_interrupted<T, Items: Stream<Item = Item<T>> + Send>(
-    options: &RunOptions,
-    end: Option<Arc<End>>,
-    items: Items,
-) -> impl Stream<Item = Item<T>> + Send + Unpin + use<T, Items> {
-    let mut open = Some((Box::pin(items), options.interrupters().map(|controls| (controls.clone(), None)), end));
-    futures::stream::poll_fn(move |task| {
-        let Some((items, interrupters, end)) = &mut open else { return Poll::Ready(None) };
-        let interruption = interrupters.as_mut().and_then(|(controls, alarm)| {
-            let _ = alarm.get_or_insert_with(|| controls.alarm().fuse()).poll_unpin(task);
-            controls.interruption()
-        });
-        if interruption.is_none()
-            && let Some(item) = ready!(items.poll_next_unpin(task))
-        {
-            return Poll::Ready(Some(item));
-        }
-        if let Some(end) = end {
-            lock(&end.error).clone_from(&interruption);
-        }
-        open = None;
-        Poll::Ready(interruption.map(|error| Err(Failure::of_stream("source", error))))
-    })
 }

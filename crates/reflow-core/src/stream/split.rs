@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Wake, Waker, ready};
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::stream::BoxStream;
-use futures::{FutureExt, Stream, StreamExt};
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::Item;
+use super::{Item, contained};
+use crate::scope::catching;
 use crate::sync::lock;
 use crate::{Envelope, Error, Failure, wait};
 
@@ -58,7 +59,7 @@ pub fn split_by<T: Send + 'static>(
 ///
 /// Whichever lane is read pulls the source, and a failure comes out once, on that lane. Up to
 /// [`CAPACITY`](Self::CAPACITY) items wait on each other lane; then the source is held up until
-/// that lane is read. If it has never been read, and still is not a second later, the split reads
+/// that lane is read. If it has never been read, and still is not a [minute](Self::patience) later, the split reads
 /// no further, and each lane ends with an error that says so. A dropped lane's items are
 /// discarded, and the source is dropped with the last lane.
 #[must_use = "a lane does nothing until it is polled"]
@@ -70,10 +71,14 @@ pub struct Lane<T> {
 impl<T> Lane<T> {
     /// How many items may wait on one lane.
     pub const CAPACITY: usize = 4096;
-}
 
-/// Time for a lane that was handed to another task to be polled there.
-const GRACE: Duration = Duration::from_secs(1);
+    /// How long the split waits for the first read of a lane that is full. It holds for all the
+    /// lanes. The default is a minute.
+    pub fn patience(self, patience: Duration) -> Self {
+        lock(&self.router).patience = patience;
+        self
+    }
+}
 
 /// A lane lets other tasks run after routing this many items in a row to others.
 const ROUTED_IN_A_ROW: usize = 256;
@@ -88,6 +93,7 @@ struct Router<T> {
     lanes: Vec<Option<Queue<T>>>,
     /// The lane that holds up the source, and the time left to it if it has never been read.
     full: Option<(usize, BoxFuture<'static, ()>)>,
+    patience: Duration,
     waiting: Arc<Waiting>,
     /// Wakes every waiting lane: the one that polled the source last may since have left.
     wake_all: Waker,
@@ -115,10 +121,11 @@ impl<T> Router<T> {
     ) -> Arc<Mutex<Self>> {
         let waiting = Arc::new(Waiting(Mutex::new(vec![None; lanes])));
         Arc::new(Mutex::new(Self {
-            source: Some(items.boxed()),
+            source: Some(contained::items(items).boxed()),
             key: Box::new(key),
             lanes: (0..lanes).map(|_| Some(Queue { items: VecDeque::new(), started: false })).collect(),
             full: None,
+            patience: Duration::from_secs(60),
             wake_all: waiting.clone().into(),
             waiting,
         }))
@@ -168,7 +175,10 @@ impl<T> Router<T> {
 
     /// Queues an item on its lane, or returns it if it is for the lane that is `reading`.
     fn route(&mut self, envelope: Envelope<T>, reading: usize) -> Option<Item<T>> {
-        let lane = (self.key)(&envelope);
+        let lane = match catching(|| (self.key)(&envelope)) {
+            Ok(lane) => lane,
+            Err(panic) => return Some(Err(Failure::at("split", panic, envelope.context))),
+        };
         let Some(queue) = self.lanes.get_mut(lane) else {
             let error = Error::permanent(format!("an item's key is {lane}, but there are {} lanes", self.lanes.len()));
             return Some(Err(Failure::at("split", error, envelope.context)));
@@ -179,8 +189,10 @@ impl<T> Router<T> {
         let queue = queue.as_mut()?;
         queue.items.push_back(Ok(envelope));
         if queue.items.len() > Lane::<T>::CAPACITY {
-            self.full =
-                Some((lane, if queue.started { std::future::pending().boxed() } else { wait::sleep(GRACE).boxed() }));
+            self.full = Some((
+                lane,
+                if queue.started { std::future::pending().boxed() } else { wait::sleep(self.patience).boxed() },
+            ));
         } else if queue.items.len() == 1 {
             let waker = lock(&self.waiting.0)[lane].take();
             waker.into_iter().for_each(Waker::wake);
@@ -190,9 +202,10 @@ impl<T> Router<T> {
 
     fn give_up(&mut self, full: usize) {
         let error = Error::permanent(format!(
-            "more than {} items wait on lane {full}, which has never been read; \
+            "more than {} items wait on lane {full}, which has not been read for {:?}; \
              read the lanes together, with `merge` or `join!`, or drop the one that is not needed",
-            Lane::<T>::CAPACITY
+            Lane::<T>::CAPACITY,
+            self.patience
         ));
         for queue in self.lanes.iter_mut().flatten() {
             queue.items.push_back(Err(Failure::of_stream("split", error.clone())));

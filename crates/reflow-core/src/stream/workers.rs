@@ -3,18 +3,17 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{self, Poll, Waker};
 
-use futures::future::{AbortHandle, BoxFuture, abortable};
-use futures::stream::{BoxStream, FuturesUnordered};
-use futures::{FutureExt, StreamExt};
+use futures_util::future::{AbortHandle, BoxFuture, abortable};
+use futures_util::stream::{BoxStream, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt};
 
 use super::Item;
-use crate::observe::Caller;
 use crate::running::zero_concurrency;
+use crate::scope::{Caller, Scope};
 use crate::sync::lock;
 use crate::wait::yield_now;
 use crate::{Context, Envelope, Error, Failure, Name, Node, RunOptions, clock};
@@ -27,6 +26,14 @@ pub(super) struct Bounds {
     pub concurrency: usize,
     pub window: usize,
     pub ordered: bool,
+}
+
+/// The step in which a pool started, if any.
+pub(super) struct Around {
+    pub caller: Caller,
+    pub scope: Scope,
+    /// Which of that step's streams of its name it is.
+    pub nth: Option<u32>,
 }
 
 /// The consumer's side of the workers.
@@ -43,7 +50,7 @@ pub(super) struct Workers<N, I, O> {
     node: N,
     name: Name,
     bounds: Bounds,
-    caller: Caller,
+    around: Around,
     #[cfg(feature = "tokio")]
     runtime: Option<tokio::runtime::Handle>,
     /// Whether another worker could run while one is busy. If not, it is summoned only when that one waits.
@@ -79,14 +86,14 @@ struct Worker {
 }
 
 impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I, O> {
-    pub fn start(node: N, source: Source<I>, bounds: Bounds, caller: Caller) -> Arc<dyn Results<O>> {
+    pub fn start(node: N, source: Source<I>, bounds: Bounds, around: Around) -> Arc<dyn Results<O>> {
         #[cfg(feature = "tokio")]
         let runtime = tokio::runtime::Handle::try_current().ok();
         let workers = Arc::new_cyclic(|this| Self {
             name: node.name(),
             node,
             bounds,
-            caller,
+            around,
             #[cfg(not(feature = "tokio"))]
             has_threads: false,
             #[cfg(feature = "tokio")]
@@ -136,9 +143,9 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
         let Some(this) = self.this.upgrade() else { return };
         let (id, mut on_duty) = (state.workers.len(), OnDuty(Some(this.clone())));
         let (work, abort) = abortable(async move {
-            let mut work = pin!(this.work(id));
+            let (mut work, mut scope) = (pin!(this.work(id)), this.around.scope.clone());
             poll_fn(|task| {
-                let poll = this.caller.in_scope(|| work.as_mut().poll(task));
+                let poll = this.around.caller.run(&mut scope, || work.as_mut().poll(task));
                 this.wake_consumer();
                 this.summon(lock(&this.state));
                 poll.unwrap_or(Poll::Pending)
@@ -159,12 +166,12 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
     }
 
     async fn work(&self, id: usize) {
-        let no_options = RunOptions::new();
+        let Around { scope, nth, .. } = &self.around;
         let (mut slice_start, mut slice_ended) = (0, false);
         let mut turn = self.turn(id, true).await;
         while let Some(mut source) = turn {
             let now;
-            (turn, now) = match poll_fn(|task| read(&mut source, task)).await {
+            (turn, now) = match source.next().await {
                 None => return self.end(),
                 Some(Err(failure)) => (self.hand_in(self.took(source).0, || Err(failure)), clock::now()),
                 Some(Ok(Envelope { value, mut context })) => {
@@ -176,16 +183,13 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
                     let place = context.outermost_place(self.name.clone());
                     let outcome = match self.bounds.concurrency {
                         0 => Err(context.fail_unstarted(&place, zero_concurrency())),
-                        _ if context.options.interrupters().is_some() => {
-                            context.scoped(&no_options, &self.node, value, &place).await
-                        }
-                        _ => {
-                            let caught =
-                                AssertUnwindSafe(self.node.execute(value, &mut context, &place)).catch_unwind().await;
-                            caught.unwrap_or_else(|panic| Err(context.fail_unstarted(&place, Error::panicked(panic))))
-                        }
+                        _ => context.outermost(RunOptions::new(), scope, *nth, &self.node, value, &place).await,
                     };
-                    let now = context.last_end().unwrap_or_else(clock::now);
+                    // The step around is over, and every further item would fail as this one did.
+                    if outcome.as_ref().is_err_and(Error::is_interruption) && scope.interruption().is_some() {
+                        self.end();
+                    }
+                    let now = context.clock.last_end.map_or_else(clock::now, u64::from);
                     (self.hand_in(index, || std::mem::replace(&mut context, Context::root()).seal(outcome)), now)
                 }
             };
@@ -270,15 +274,6 @@ impl<N, I, O> Workers<N, I, O> {
         drop(source);
         waiting.into_iter().for_each(Waker::wake);
     }
-}
-
-/// A source that panics gives one failure, and has then ended.
-#[inline]
-fn read<I: Send + 'static>(source: &mut Source<I>, task: &mut task::Context<'_>) -> Poll<Option<Item<I>>> {
-    catch_unwind(AssertUnwindSafe(|| source.poll_next_unpin(task))).unwrap_or_else(|panic| {
-        *source = futures::stream::empty().boxed();
-        Poll::Ready(Some(Err(Failure::of_stream("source", Error::panicked(panic)))))
-    })
 }
 
 /// Wakes with the lock released, since the woken task will want it.

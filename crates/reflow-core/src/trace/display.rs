@@ -32,7 +32,7 @@ impl fmt::Display for Trace {
             step.write_label(&mut line);
             let padding = width.saturating_sub(line.chars().count());
             line.extend(std::iter::repeat_n(' ', padding));
-            if step.start != 0 {
+            if step.start.is_some() {
                 write!(line, "  {:>7.1?}", step.duration())?;
             }
             step.write_remarks(&mut line, f.alternate())?;
@@ -75,7 +75,7 @@ fn write_inert(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
 impl Step {
     pub(crate) fn write_label(&self, line: &mut String) {
         line.push_str(&self.name);
-        self.write_suffix(line);
+        self.segment().iter().for_each(|segment| segment.write_suffix(line));
         if self.kind == StepKind::Tool {
             line.push_str(" (tool)");
         }
@@ -85,7 +85,7 @@ impl Step {
         let mut separator = "  ";
         let mut remark = |text: fmt::Arguments<'_>| write!(line, "{}{text}", std::mem::replace(&mut separator, ", "));
         if self.attempt() > 1 {
-            remark(format_args!("attempt {}", self.attempt))?;
+            remark(format_args!("attempt {}", self.attempt()))?;
         }
         if self.usage().total() > 0 {
             remark(format_args!("{} tokens", self.usage().total()))?;

@@ -1,17 +1,17 @@
 //! The record of what ran.
 
 mod display;
+mod parts;
+mod recording;
 mod step;
 mod values;
 
-use std::iter::successors;
 use std::sync::Arc;
 
-pub(crate) use step::Detail;
+pub(crate) use parts::Frozen;
+pub(crate) use step::{Detail, Index};
 pub use step::{Status, Step, StepKind};
 pub use values::{Attribute, Usage};
-
-use crate::Context;
 
 /// The tree of steps that a value has been through.
 ///
@@ -26,12 +26,28 @@ use crate::Context;
 ///    ├─ model (tool)     0.5ms  failed: overloaded
 ///    └─ model (tool)     0.6ms  attempt 2, 412 tokens
 /// ```
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Trace {
-    /// The context whose steps come before these.
-    pub(crate) parent: Option<Arc<Context>>,
-    pub(crate) steps: Vec<Step>,
-    pub(crate) omitted: Option<Box<Omitted>>,
+    /// The steps that come before these, shared with other branches or items.
+    earlier: Option<Arc<Frozen>>,
+    steps: Vec<Step>,
+    omitted: Option<Box<Omitted>>,
+    /// What a branch records while it has no step of its own, until the join.
+    loose: Option<Box<Detail>>,
+    /// The innermost of `steps` that is running.
+    current: Option<Index>,
+    /// How many steps are running around the next one. A `u16` here stalls the processor at every step.
+    depth: u32,
+    /// How many `steps` may stay.
+    room: u32,
+}
+
+impl Default for Trace {
+    #[inline]
+    fn default() -> Self {
+        let room = Self::MAX_STEPS as u32;
+        Self { earlier: None, steps: Vec::new(), omitted: None, loose: None, current: None, depth: 0, room }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -46,13 +62,17 @@ impl Trace {
     /// still add up.
     pub const MAX_STEPS: usize = 250_000;
 
+    /// How deep a trace may be. Only [replays](crate::Context::replay) nest past
+    /// [`MAX_DEPTH`](crate::MAX_DEPTH); steps past this are counted, and a stored trace is refused.
+    pub const MAX_DEPTH: usize = 1024;
+
     /// The steps, depth first. Branches come in the order in which they were declared.
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> + Clone {
         let parts: Vec<_> = self.parts().collect();
         parts.into_iter().rev().flat_map(|part| &part.steps)
     }
 
-    /// The steps with their [paths](Context::path), depth first.
+    /// The steps with their [paths](crate::Context::path), depth first.
     pub fn paths(&self) -> impl Iterator<Item = (String, &Step)> {
         let (mut path, mut ends) = (String::new(), Vec::new());
         self.steps().map(move |step| {
@@ -89,76 +109,22 @@ impl Trace {
         self.steps().map(Step::usage).sum::<Usage>() + self.all_omitted().usage
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Self> {
-        successors(Some(self), |trace| Some(&trace.parent.as_ref()?.trace))
-    }
-
     pub(crate) fn all_omitted(&self) -> Omitted {
         let mut all = Omitted::default();
         self.parts().filter_map(|part| part.omitted.as_deref()).for_each(|omitted| all.add(*omitted));
         all
     }
 
-    #[inline]
-    pub(crate) fn after(parent: Arc<Context>) -> Self {
-        Self { parent: Some(parent), steps: Vec::new(), omitted: None }
-    }
-
-    /// Room for a small graph, within the size that allocators serve fastest.
-    #[inline]
-    pub(crate) fn reserve_for_run(&mut self) {
-        if self.steps.capacity() == 0 {
-            self.steps = Vec::with_capacity(1024 / size_of::<Step>());
-        }
-    }
-
-    #[inline]
-    pub(crate) fn reserve(&mut self, steps: usize) {
-        self.steps.reserve(steps.min(Self::MAX_STEPS.saturating_sub(self.steps.len())));
-    }
-
-    #[inline(always)]
-    pub(crate) fn push(&mut self, step: impl FnOnce() -> Step) {
-        // Most branches and stream items have one step, where a `Vec` would start with room for four.
-        if self.steps.capacity() == 0 {
-            self.steps = Vec::with_capacity(1);
-        }
-        // Unlike `Vec::push`, this builds the step in its place, which saves a stall on copying it.
-        self.steps.extend(std::iter::once_with(step));
-    }
-
-    /// Leaves out the step that has just finished, if there is no room for it.
-    #[inline]
-    pub(crate) fn drop_if_past_limit(&mut self, index: usize) {
-        if index >= Self::MAX_STEPS {
-            self.omit_from(index);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn append(&mut self, later: &mut Self) {
-        let kept = self.steps.len().max(Self::MAX_STEPS);
-        self.steps.append(&mut later.steps);
-        if self.steps.len() > kept {
-            self.omit_from(kept);
-        }
-        if let Some(omitted) = later.omitted.take() {
-            self.omitted.get_or_insert_default().add(*omitted);
-        }
+    #[cfg(feature = "serde")]
+    pub(crate) fn stored(steps: Vec<Step>, omitted: Option<Omitted>) -> Self {
+        Self { steps, omitted: omitted.map(Box::new), ..Self::default() }
     }
 
     #[cold]
-    fn omit_from(&mut self, index: usize) {
-        let omitted = self.omitted.get_or_insert_default();
-        for step in self.steps.drain(index..) {
-            omitted.add(Omitted { steps: 1, usage: step.usage() });
+    fn omit(&mut self, from: usize, is_omitted: impl Fn(&Step) -> bool) {
+        for step in self.steps.extract_if(from.., |step| is_omitted(step)) {
+            self.omitted.get_or_insert_default().add(Omitted { steps: 1, usage: step.usage() });
         }
-    }
-
-    /// How the latest of its own outermost steps ended.
-    pub(crate) fn last_status(&self) -> Option<Status> {
-        let outermost = self.steps.first()?.depth;
-        self.steps.iter().rfind(|step| step.depth == outermost).map(|step| step.status)
     }
 
     /// Keeps one of `shares` equal parts of each step's tokens. The parts add up to the whole.
@@ -168,14 +134,6 @@ impl Trace {
         let recorded = self.steps.iter_mut().filter_map(|step| Some(&mut step.detail.as_mut()?.usage));
         for usage in recorded.chain(self.omitted.as_mut().map(|omitted| &mut omitted.usage)) {
             *usage = Usage { input_tokens: part(usage.input_tokens), output_tokens: part(usage.output_tokens) };
-        }
-    }
-
-    /// Moves the steps so that the outermost stand at `depth`.
-    pub(crate) fn rebase(&mut self, depth: u16) {
-        let base = self.steps.first().map_or(0, |step| step.depth);
-        for step in &mut self.steps {
-            step.depth = step.depth.saturating_sub(base).saturating_add(depth);
         }
     }
 }

@@ -1,26 +1,44 @@
-use std::fmt::{self, Write};
+use std::fmt;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::context::{NO_STEP, Place, Position, SAME_PATH};
-use crate::{Attribute, Error, ErrorKind, Hint, Name, Usage};
+use crate::path::Position;
+use crate::{Attribute, Error, ErrorKind, Hint, Name, Segment, Usage};
 
 /// One run of one node or tool, in a [`Trace`](crate::Trace).
 #[derive(Clone, Debug)]
 pub struct Step {
     pub(crate) name: Name,
-    /// Unix nanoseconds; zero if untimed.
-    pub(crate) start: u64,
+    /// In Unix nanoseconds, if it is timed.
+    pub(crate) start: Option<NonZeroU64>,
     pub(crate) nanos: u64,
-    pub(crate) position: Position,
+    pub(crate) position: Option<Position>,
     pub(crate) detail: Option<Box<Detail>>,
-    pub(crate) number: u32,
-    /// Zero outside a retry.
-    pub(crate) attempt: u32,
-    /// While it runs, the index of the enclosing step; [`NO_STEP`] if that is in another context.
-    pub(crate) outer: u32,
+    /// A stored step may have none, and then shares the path of the one around it.
+    pub(crate) number: Option<NonZeroU32>,
+    /// If a retry makes attempts at it.
+    pub(crate) attempt: Option<NonZeroU32>,
+    /// The enclosing step, unless this is the first of a branch.
+    pub(crate) outer: Option<Index>,
     pub(crate) depth: u16,
     pub(crate) kind: StepKind,
     pub(crate) status: Status,
+}
+
+/// Which of a trace's own steps. Its `Option` takes no more room.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Index(NonZeroU32);
+
+impl Index {
+    #[inline]
+    pub fn new(index: usize) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index as u32))
+    }
+
+    #[inline]
+    pub fn get(self) -> usize {
+        self.0.get() as usize - 1
+    }
 }
 
 /// What most steps do without.
@@ -34,8 +52,6 @@ pub(crate) struct Detail {
     /// Whether `error` arose in a step inside this one.
     pub passed_on: bool,
     pub refused_output: bool,
-    /// While it runs, the latest error that arose in this step itself.
-    pub own_error: Option<Error>,
 }
 
 impl Detail {
@@ -43,6 +59,16 @@ impl Detail {
         match self.attributes.iter_mut().find(|(known, _)| *known == key) {
             Some((_, old)) => *old = value,
             None => self.attributes.push((key, value)),
+        }
+    }
+
+    fn verdict(&mut self) -> Status {
+        self.refused_output &= self.error.is_some();
+        match self.error.as_ref().map(Status::of) {
+            Some(Status::Refused) if self.passed_on => Status::Failed,
+            Some(status) => status,
+            None if self.skipped.is_some() => Status::Skipped,
+            None => Status::Done,
         }
     }
 
@@ -56,27 +82,37 @@ impl Detail {
 
 impl Step {
     #[inline(always)]
-    pub(crate) fn running(place: &Place, kind: StepKind, start: u64, depth: u16, outer: u32) -> Self {
-        let Place { name, position, number, attempt } = place.clone();
+    pub(crate) fn running(place: &Segment, kind: StepKind, start: Option<NonZeroU64>, depth: u16) -> Self {
         Self {
-            name,
+            name: place.name.clone(),
             start,
             nanos: 0,
-            position,
+            position: place.position,
             detail: None,
-            number,
-            attempt,
-            outer,
+            number: NonZeroU32::new(place.number),
+            attempt: None,
+            outer: None,
             depth,
             kind,
             status: Status::Running,
         }
     }
 
-    #[inline]
-    pub(crate) fn close(&mut self, status: Status) {
-        let skipped = status == Status::Done && self.detail.as_ref().is_some_and(|detail| detail.skipped.is_some());
-        self.status = if skipped { Status::Skipped } else { status };
+    /// Notes the error that it is going to end with.
+    pub(crate) fn fail(&mut self, error: &Error, passed_on: bool) {
+        let detail = self.detail.get_or_insert_default();
+        (detail.error, detail.passed_on) = (Some(error.without_values()), passed_on);
+    }
+
+    /// Ends it: as `cut_short` says, or else by what it has noted.
+    #[inline(always)]
+    pub(crate) fn end(&mut self, nanos: u64, cut_short: Option<Status>) {
+        self.nanos = nanos;
+        self.status = cut_short.unwrap_or_else(|| self.detail.as_mut().map_or(Status::Done, |detail| detail.verdict()));
+    }
+
+    pub(crate) fn segment(&self) -> Option<Segment> {
+        Some(Segment { name: self.name.clone(), position: self.position, number: self.number?.get() })
     }
 
     /// The name of its node or tool.
@@ -96,17 +132,17 @@ impl Step {
 
     /// Which branch, iteration or stream item it is, from 0.
     pub fn position(&self) -> Option<u64> {
-        self.position.get()
+        self.position.map(Position::index)
     }
 
     /// Which attempt it is, from 1.
     pub fn attempt(&self) -> u32 {
-        self.attempt.max(1)
+        self.attempt.map_or(1, NonZeroU32::get)
     }
 
     /// When it started, unless the run was untimed.
     pub fn start(&self) -> Option<SystemTime> {
-        (self.start != 0).then(|| UNIX_EPOCH + Duration::from_nanos(self.start))
+        Some(UNIX_EPOCH + Duration::from_nanos(self.start?.get()))
     }
 
     /// How long it took in real time, waits included.
@@ -161,34 +197,12 @@ impl Step {
 
     /// Turns the [path](crate::Context::path) of the enclosing step into this step's.
     pub fn extend_path(&self, path: &mut String) {
-        if self.number == SAME_PATH {
-            return;
-        }
-        if !path.is_empty() {
-            path.push('/');
-        }
-        // Escaped, so that no two places in a graph can share a path.
-        let mut copied = 0;
-        for (at, _) in self.name.bytes().enumerate().filter(|(_, byte)| matches!(byte, b'/' | b'[' | b'#' | b'\\')) {
-            path.extend([&self.name[copied..at], "\\"]);
-            copied = at;
-        }
-        path.push_str(&self.name[copied..]);
-        self.write_suffix(path);
+        self.segment().iter().for_each(|segment| segment.extend(path));
     }
 
     /// Whether it ran in a branch of the enclosing step.
     pub(crate) fn is_branch(&self) -> bool {
-        self.depth > 0 && self.outer == NO_STEP
-    }
-
-    pub(crate) fn write_suffix(&self, text: &mut String) {
-        if let Some(position) = self.position() {
-            let _ = write!(text, "[{position}]");
-        }
-        if self.number > 1 {
-            let _ = write!(text, "#{}", self.number);
-        }
+        self.depth > 0 && self.outer.is_none()
     }
 }
 

@@ -95,7 +95,7 @@ async fn the_next_attempt_sees_each_refused_reply_and_why() {
 
     let reasons: Vec<_> = place.hints_with(REFUSED).map(|hint| (hint.node(), hint.message())).collect();
     assert_eq!(reasons, [("place", "the reply holds no JSON"), ("place", "a city starts with a capital")]);
-    let attempts = place.trace().paths().filter(|(path, _)| path == "place/place").map(|(_, step)| step.status());
+    let attempts = place.trace().paths().filter(|(path, _)| path == "place").map(|(_, step)| step.status());
     assert_eq!(attempts.collect::<Vec<_>>(), [Status::Refused, Status::Refused, Status::Done]);
     assert!(!format!("{place:?} {}", place.trace()).contains("secret"), "replies stay out of the trace");
 }

@@ -41,7 +41,7 @@ async fn a_run_joins_the_callers_span_and_is_current_inside_its_nodes() {
     run(&graph, 1).with_context(request.clone()).await.unwrap();
     request.span().end();
 
-    let tree = "request(run graph(graph(fork(blocks(on thread), branch(in fork), pools(in pool)))))";
+    let tree = "request(run graph(graph(fork(blocks(on thread), branch(in fork), pools(opening_spans(in pool))))))";
     assert_eq!(backend.take().tree(), tree);
     assert!(!SpanContext::current().has_active_span());
 }

@@ -55,7 +55,7 @@ impl Loader {
         }
         let (_, warnings) = problems.finish(Some(()))?;
         let dag = dag.build().map_err(|error| Invalid::at(&definition.at, error.to_string()))?;
-        Ok(Workflow { definition: Arc::new(definition.clone()), stages: dag.keep_going(), warnings })
+        Ok(Workflow { definition: Arc::new(definition.clone()), stages: dag.finish_running(), warnings })
     }
 }
 

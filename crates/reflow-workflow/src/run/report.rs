@@ -109,7 +109,6 @@ pub(super) struct State {
     pub variables: Map<String, Value>,
     pub statuses: Vec<Status>,
     pub outputs: Vec<Option<StageOutput>>,
-    pub has_failure: bool,
     ending: Option<(Status, Option<String>)>,
 }
 
@@ -120,7 +119,6 @@ impl Ledger {
             variables: input.variables,
             statuses: vec![Status::Pending; count],
             outputs: vec![None; count],
-            has_failure: false,
             ending: None,
         };
         let budget = definition.limits.tokens.map(|tokens| Budget::new(tokens.into()));
@@ -139,9 +137,7 @@ impl Ledger {
     }
 
     pub fn set(&self, position: usize, status: Status) {
-        let mut state = lock(&self.state);
-        state.statuses[position] = status;
-        state.has_failure |= status == Status::Failed;
+        lock(&self.state).statuses[position] = status;
     }
 
     pub fn succeed(&self, position: usize, output: StageOutput) {

@@ -24,10 +24,6 @@ pub(super) struct Step {
 impl Node<Inputs<Arc<Ledger>, Handed>, Handed> for Step {
     async fn act(&self, inputs: Inputs<Arc<Ledger>, Handed>, cx: &mut Context) -> Result<Handed> {
         let ledger = &inputs.input;
-        if lock(&ledger.state).has_failure {
-            cx.skip("another stage failed");
-            return Ok(Handed::new());
-        }
         ledger.set(self.position, Status::Running);
         let handed = inputs.outputs.into_iter().flat_map(|(_, handed)| handed).collect();
         self.run(ledger, handed, cx).await.inspect_err(|error| {

@@ -19,6 +19,9 @@ use crate::tools::{Builtin, as_text};
 /// One limit covers connecting and each call, so a file's short limit for connecting must not lower it.
 const MCP_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// The step that asks for a stage's declared outputs.
+const OUTPUTS: &str = "outputs";
+
 /// Gives the model for one attempt. A replay starts from its first reply each time.
 pub(super) type Models = Arc<dyn Fn() -> Model + Send + Sync>;
 
@@ -49,9 +52,9 @@ impl Node<StageInput, StageOutput> for Attempt {
 }
 
 impl Session {
-    /// The agent and the extraction act within this attempt's step, and have none of their own.
+    /// The agent acts within this attempt's step, and has none of its own.
     async fn converse(self: &Arc<Self>, cx: &mut Context) -> Result<StageOutput> {
-        let (Work { name, wanted, agent, .. }, model) = (&*self.work, (self.work.model)());
+        let (Work { wanted, agent, .. }, model) = (&*self.work, (self.work.model)());
         let mut summary = String::new();
         if wanted.0.is_empty() || !agent.tools.is_empty() {
             summary = self.agent(model.clone()).act(Task(self.clone()), cx).await?;
@@ -74,8 +77,8 @@ impl Session {
             );
         }
         let check = wanted.clone();
-        let extract = Extract::with_schema(name, model, wanted.schema()).system(System(self.clone()));
-        let given = extract.validate(move |given| check.take(given).map(drop)).act(task, cx).await?;
+        let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).system(System(self.clone()));
+        let given = cx.run(&extract.validate(move |given| check.take(given).map(drop)), task).await?;
         Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..StageOutput::default() })
     }
 

@@ -1,0 +1,44 @@
+//! The one way to run a step. Its caller [opens](Open) it, the node [performs](crate::Node::perform)
+//! in it with all its wrappers, and the caller closes it, whatever happens.
+
+mod open;
+mod phases;
+mod scoped;
+
+pub use open::MAX_DEPTH;
+pub(crate) use open::{Counts, Open};
+pub(crate) use phases::{Offer, phases};
+
+use crate::{Context, Node, Result, Segment};
+
+impl Context {
+    /// Runs a node as a step inside the current one.
+    #[doc(alias = "Do")]
+    #[inline]
+    #[expect(clippy::manual_async_fn, reason = "a stated `Send` lets nodes run themselves")]
+    pub fn run<I: Send, O: Send>(
+        &mut self,
+        node: &(impl Node<I, O> + ?Sized),
+        input: I,
+    ) -> impl Future<Output = Result<O>> + Send {
+        async move {
+            let place = self.place(node.name());
+            let step = Open::step(self, &place, node.role(), false)?;
+            let outcome = node.perform(input, step.cx).await;
+            step.close(outcome)
+        }
+    }
+
+    /// [`run`](Self::run) for a caller that knows the step's place.
+    #[inline]
+    pub(crate) async fn run_at<I: Send, O: Send>(
+        &mut self,
+        place: &Segment,
+        node: &impl Node<I, O>,
+        input: I,
+    ) -> Result<O> {
+        let step = Open::step(self, place, node.role(), false)?;
+        let outcome = node.perform(input, step.cx).await;
+        step.close(outcome)
+    }
+}

@@ -1,0 +1,79 @@
+use std::iter::successors;
+use std::sync::{Arc, Mutex};
+
+use super::audience::Audience;
+use crate::observe::both;
+use crate::path::{Counted, Tallies};
+use crate::sync::lock;
+use crate::{Observer, Path, Segment};
+
+/// A running step, as what starts inside it needs it: its path, its observers, and its numbering.
+/// Unlike the step's `Context`, it can be shared.
+pub(crate) struct Anchor {
+    pub outer: Option<Arc<Anchor>>,
+    /// `None` if it only brings observers.
+    pub segment: Option<Segment>,
+    /// How many segments its path has.
+    pub depth: u32,
+    pub audience: Audience,
+    /// Shared with the runs that start inside the step, so that no two get one path.
+    pub tallies: Mutex<Tallies>,
+}
+
+impl Anchor {
+    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, audience: Audience) -> Arc<Self> {
+        let depth = outer.as_ref().map_or(0, |outer| outer.depth) + u32::from(segment.is_some());
+        Arc::new(Self { outer, segment, depth, audience, tallies: Mutex::default() })
+    }
+
+    /// An anchor at `path`, for which `observer` stands.
+    pub fn at(path: Path, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
+        let root = Self::new(None, None, Audience::of(observer));
+        path.0.into_iter().fold(root, |outer, segment| outer.beside(Some(segment), None))
+    }
+
+    /// The anchor of a step inside this one. Its observers have yet to hear of that.
+    pub fn step(self: Arc<Self>, segment: Segment) -> Arc<Self> {
+        let audience = Audience::inside(self.observer());
+        Self::new(Some(self), Some(segment), audience)
+    }
+
+    /// An anchor that is no step: this one's observers, and one more, hear of the steps inside it.
+    pub fn beside(self: &Arc<Self>, segment: Option<Segment>, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
+        Self::new(Some(self.clone()), segment, Audience::of(both(self.observer(), observer)))
+    }
+
+    pub fn is_in_a_step(&self) -> bool {
+        self.depth > 0
+    }
+
+    /// This anchor, then each around it.
+    pub fn lineage(&self) -> impl Iterator<Item = &Self> {
+        successors(Some(self), |anchor| anchor.outer.as_deref())
+    }
+
+    pub fn path(&self) -> Path {
+        let mut segments = Vec::with_capacity(self.depth as usize);
+        segments.extend(self.lineage().filter_map(|anchor| anchor.segment.clone()));
+        segments.reverse();
+        Path(segments)
+    }
+
+    pub fn observer(&self) -> Option<Arc<dyn Observer>> {
+        self.audience.observer()
+    }
+
+    /// The observer of the innermost step that has one.
+    pub fn nearest_observer(&self) -> Option<Arc<dyn Observer>> {
+        self.lineage().take_while(|anchor| anchor.is_in_a_step()).find_map(Self::observer)
+    }
+
+    /// Counts one more inside the step, and returns its number, which is `at_least`.
+    pub fn number(&self, of: Counted, at_least: u32) -> u32 {
+        let Some(step) = self.lineage().find(|anchor| anchor.segment.is_some()) else { return at_least };
+        let mut tallies = lock(&step.tallies);
+        let count = tallies.of(0, of);
+        *count = (*count + 1).max(at_least.into());
+        *count as u32
+    }
+}
