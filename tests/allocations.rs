@@ -35,7 +35,7 @@ fn a_static_pipeline_allocates_nothing_per_node() {
     let sixteen = (s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s(), s());
     let sixteen = allocations_of(pipeline("p", sixteen));
     let thousand = allocations_of(pipeline("p", Vec::from_iter((0..1000).map(|_| step()))));
-    assert!(two <= 1 && sixteen <= 2 && thousand <= 2, "{two}, {sixteen} and {thousand} allocations");
+    assert!(two <= 2 && sixteen <= 3 && thousand <= 3, "{two}, {sixteen} and {thousand} allocations");
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn the_steps_of_bodies_and_loops_allocate_only_as_the_trace_grows() {
 #[test]
 fn a_retry_that_succeeds_allocates_nothing() {
     let count = allocations_of(pipeline("p", Vec::from_iter((0..1000).map(|_| with_retry(step(), 3)))));
-    assert!(count <= 2, "{count}");
+    assert!(count <= 3, "{count}");
 }
 
 #[test]

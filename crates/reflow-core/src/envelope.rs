@@ -17,7 +17,8 @@ use crate::{Context, Failure, Name, Result};
 pub struct Envelope<T> {
     /// The value itself.
     pub value: T,
-    pub(crate) context: Context,
+    /// Boxed, since an envelope moves often.
+    pub(crate) context: Box<Context>,
 }
 
 /// How a context, an envelope and a failure show their hints and tags.
@@ -73,7 +74,7 @@ impl<T> Envelope<T> {
     /// An envelope with no hints, tags or steps.
     #[inline]
     pub fn new(value: T) -> Self {
-        Self { value, context: Context::root() }
+        Self { value, context: Box::new(Context::root()) }
     }
 
     /// Adds a hint.
@@ -106,7 +107,7 @@ impl<T> Envelope<T> {
 impl Context {
     /// What a run that ends with `outcome` returns.
     #[inline(always)]
-    pub(crate) fn seal<T>(self, outcome: Result<T>) -> Result<Envelope<T>, Failure> {
+    pub(crate) fn seal<T>(self: Box<Self>, outcome: Result<T>) -> Result<Envelope<T>, Failure> {
         match outcome {
             Ok(value) => Ok(Envelope { value, context: self }),
             Err(error) => Err(Failure::new(error.at_end_of_run(), self)),
@@ -123,7 +124,7 @@ impl<T> From<T> for Envelope<T> {
 
 impl<T: Clone> Clone for Envelope<T> {
     fn clone(&self) -> Self {
-        Self { value: self.value.clone(), context: self.context.duplicate() }
+        Self { value: self.value.clone(), context: Box::new(self.context.duplicate()) }
     }
 }
 

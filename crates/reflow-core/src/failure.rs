@@ -24,21 +24,21 @@ pub struct Failure(Box<Parts>);
 #[derive(Debug)]
 pub(crate) struct Parts {
     error: Error,
-    context: Context,
+    context: Box<Context>,
 }
 
 impl Failure {
-    pub(crate) fn new(error: Error, context: Context) -> Self {
+    pub(crate) fn new(error: Error, context: Box<Context>) -> Self {
         Self(Box::new(Parts { error, context }))
     }
 
     /// A failure of a stream operation itself, which belongs to no item.
     pub(crate) fn of_stream(operation: &str, error: Error) -> Self {
-        Self::at(operation, error, Context::root())
+        Self::at(operation, error, Box::new(Context::root()))
     }
 
     /// Names the operation as the place of an error that arose in no step.
-    pub(crate) fn at(operation: &str, error: Error, context: Context) -> Self {
+    pub(crate) fn at(operation: &str, error: Error, context: Box<Context>) -> Self {
         Self::new(error.arose_in(|| operation.into()), context)
     }
 

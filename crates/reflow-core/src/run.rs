@@ -31,13 +31,18 @@ impl RunOptions {
         node: &impl Node<I, O>,
         input: impl Into<Envelope<I>> + Send,
     ) -> impl Future<Output = Result<Envelope<O>, Failure>> + Send {
-        let birthplace = Birthplace::here();
+        let birthplace = Birthplace::here(None);
         async move {
-            let mut input = input.into();
-            let place = input.context.outermost_place(node.name());
-            input.context.trace.reserve_for_run();
-            let outcome = input.context.outermost(self, &birthplace.scope(), None, node, input.value, &place).await;
-            input.context.seal(outcome)
+            let Envelope { value, context: mut cx } = input.into();
+            let (place, was_untimed) = (cx.outermost_place(node.name()), cx.clock.is_off);
+            cx.clock.is_off |= self.untimed;
+            cx.trace.reserve_for_run();
+            let outcome = match self.is_empty() && birthplace.is_nowhere() && cx.is_plain() {
+                true => cx.run_at(&place, node, value).await,
+                false => cx.outermost(self, &birthplace.around(), &place, node, value).await,
+            };
+            cx.clock.is_off = was_untimed;
+            cx.seal(outcome)
         }
     }
 }

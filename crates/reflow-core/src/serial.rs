@@ -200,7 +200,7 @@ impl<T: Serialize> Serialize for Envelope<T> {
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Envelope<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let form = EnvelopeForm::<T, Vec<Hint>, BTreeMap<Name, String>, Trace>::deserialize(deserializer)?;
-        let mut context = Context::root();
+        let mut context = Box::new(Context::root());
         (context.notes, context.trace) = (Notes::from_parts(form.hints, form.tags), form.trace);
         context.position = form.position.map(Position::new);
         Ok(Self { value: form.value, context })

@@ -32,8 +32,8 @@ pub trait Wrapper<I: Send, O: Send, Out: Send = O>: Send + Sync {
     /// this if yours needs one even there, to show a skip or a failure on.
     const NEEDS_OWN_STEP: bool = false;
 
-    /// Whether observers hear that the step has started before the wrapper runs, and wrap its
-    /// polls. Clear this if yours only prepares the step, or waits for its turn.
+    /// Whether observers hear that the step has started before the wrapper runs.
+    /// Clear this if yours only prepares the step, or waits for its turn.
     const STARTS_STEP: bool = true;
 
     /// Runs in the node's place. [`node.perform`](Node::perform) runs the node's three phases.
@@ -61,8 +61,10 @@ macro_rules! wraps {
             input: $input,
             cx: &mut $crate::Context,
         ) -> impl Future<Output = $crate::Result<$output>> + Send {
-            let watch = cx.watch(<$wrapper as $crate::Wrapper<$input, $inner, $output>>::STARTS_STEP);
-            watch.over($crate::Wrapper::<$input, $inner, $output>::around(&self.wrapper, &self.node, input, cx))
+            let scope = cx.enter(<$wrapper as $crate::Wrapper<$input, $inner, $output>>::STARTS_STEP);
+            scope.watch_call(move || {
+                $crate::Wrapper::<$input, $inner, $output>::around(&self.wrapper, &self.node, input, cx)
+            })
         }
 
         #[inline]

@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 
 use crate::executor::Open;
-use crate::scope::Watch;
+use crate::scope::Scope;
 use crate::{Context, Name, Node, Result, Role, Shape};
 
 const CHAIN: &str = "chain";
@@ -52,14 +52,18 @@ impl<I: Send, Mid: Send, O: Send, First: Node<I, Mid>, Second: Node<Mid, O>> Nod
     /// A chain has no resolve or settle, and doing without them lets longer ones compile.
     #[inline]
     fn perform(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        let watch = if cx.frame.is_link { Watch::default() } else { cx.watch(true) };
-        watch.over(async move {
-            cx.frame.phase = crate::Phase::Act;
-            let link = Open::link(cx, &self.first, false)?;
-            let outcome = self.first.perform(input, link.cx).await;
-            let mid = link.close(outcome)?;
+        let scope = if cx.is_link { Scope::default() } else { cx.enter(true) };
+        scope.watch(async move {
+            cx.phase = crate::Phase::Act;
+            let mid = {
+                let mut link = Open::link(cx, &self.first, false);
+                link.admit()?;
+                let outcome = self.first.perform(input, link.cx).await;
+                link.close(outcome)?
+            };
             let first = self.first.role();
-            let link = Open::link(cx, &self.second, !(first.is_chain && first.is_wrapped))?;
+            let mut link = Open::link(cx, &self.second, !(first.is_chain && first.is_wrapped));
+            link.admit()?;
             let outcome = self.second.perform(mid, link.cx).await;
             link.close(outcome)
         })

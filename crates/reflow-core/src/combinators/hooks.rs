@@ -32,6 +32,6 @@ pub(super) fn settle<O>(
     cx: &mut Context,
     settle: impl FnOnce(Result<O>, &mut Context) -> Result<Settled<O>>,
 ) -> Result<O> {
-    let (offer, outcome) = Offer::new(outcome, cx.frame.phase, cx)?;
+    let (offer, outcome) = Offer::new(outcome, cx.phase, cx)?;
     offer.judged(settle(outcome, cx), cx)
 }

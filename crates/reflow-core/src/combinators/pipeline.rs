@@ -1,6 +1,5 @@
 use std::marker::PhantomData;
 
-use crate::executor::Open;
 use crate::path::Numbering;
 use crate::{Context, Name, Node, Result, Segment, Shape};
 
@@ -78,9 +77,7 @@ impl<T: Send, N: Node<T, T>> Steps<T, T, ()> for Vec<N> {
 
     async fn run(&self, mut value: T, cx: &mut Context, places: &[Segment]) -> Result<T> {
         for index in 0..self.len() {
-            let step = Open::step(cx, &places[index], self[index].role(), index > 0)?;
-            let outcome = self[index].perform(value, step.cx).await;
-            value = step.close(outcome)?;
+            value = cx.step(&places[index], index > 0, &self[index], value).await?;
         }
         Ok(value)
     }
@@ -106,9 +103,7 @@ macro_rules! tuples_are_steps {
             #[inline]
             async fn run(&self, value: I, cx: &mut Context, places: &[Segment]) -> Result<$output> {
                 $(
-                    let step = Open::step(cx, &places[$index], self.$index.role(), $index != 0)?;
-                    let outcome = self.$index.perform(value, step.cx).await;
-                    let value = step.close(outcome)?;
+                    let value = cx.step(&places[$index], $index != 0, &self.$index, value).await?;
                 )*
                 Ok(value)
             }

@@ -23,7 +23,6 @@ enum Caller<'a> {
     InStep(&'a mut Context),
     /// A branch that has no step: this one gives paths to its own branches.
     OwnStep(Open<'a>),
-    Joined,
 }
 
 impl Context {
@@ -49,13 +48,12 @@ impl Context {
             Some(_) => Caller::InStep(self),
             None => {
                 let place = self.place("fork".into());
-                Caller::OwnStep(Open::unchecked(self, &place, StepKind::Node, false))
+                Caller::OwnStep(Open::step(self, &place, StepKind::Node, false))
             }
         };
-        let first = caller.cx().map_or(0, |cx| {
-            let opened = cx.tallies.of(cx.trace.depth(), Counted::Branches);
-            std::mem::replace(opened, *opened + branches as u64)
-        });
+        let cx = caller.cx();
+        let opened = cx.tallies.of(cx.trace.depth(), Counted::Branches);
+        let first = std::mem::replace(opened, *opened + branches as u64);
         let mut fork = Fork::new(caller, branches);
         for (branch, position) in fork.iter_mut().zip(first..) {
             branch.position = Some(Position::new(position));
@@ -72,11 +70,10 @@ impl Context {
 
 impl Caller<'_> {
     #[inline]
-    fn cx(&mut self) -> Option<&mut Context> {
+    fn cx(&mut self) -> &mut Context {
         match self {
-            Self::InStep(cx) => Some(cx),
-            Self::OwnStep(step) => Some(step.cx),
-            Self::Joined => None,
+            Self::InStep(cx) => cx,
+            Self::OwnStep(step) => step.cx,
         }
     }
 }
@@ -85,7 +82,7 @@ impl<'a> Fork<'a> {
     #[inline]
     fn new(caller: Caller<'a>, branches: usize) -> Self {
         let mut fork = Self { caller, trace: None, has_notes: false, branches: Vec::new() };
-        let Some(cx) = fork.caller.cx() else { return fork };
+        let cx = fork.caller.cx();
         cx.announce();
         fork.has_notes = !cx.notes.is_blank();
         cx.notes = std::mem::take(&mut cx.notes).freeze();
@@ -96,7 +93,7 @@ impl<'a> Fork<'a> {
             scope: cx.scope.clone(),
             clock: cx.clock,
             attempt: cx.attempt,
-            frame: cx.frame,
+            hidden_depth: cx.hidden_depth,
             ..Context::root()
         };
         fork.branches = (0..branches).map(branch).collect();
@@ -113,7 +110,7 @@ impl<'a> Fork<'a> {
 
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
-        let (Some(cx), Some(trace)) = (self.caller.cx(), self.trace.take()) else { return };
+        let (cx, Some(trace)) = (self.caller.cx(), self.trace.take()) else { return };
         let mut steps = 0;
         for branch in &mut self.branches {
             branch.trace.detach();
@@ -129,7 +126,7 @@ impl Drop for Fork<'_> {
             cx.trace.join(&mut branch.trace);
             cx.notes.append(std::mem::take(&mut branch.notes), cx.is_marked);
         }
-        if let Caller::OwnStep(step) = std::mem::replace(&mut self.caller, Caller::Joined) {
+        if let Caller::OwnStep(step) = &mut self.caller {
             let _ = step.close(Ok(()));
         }
     }

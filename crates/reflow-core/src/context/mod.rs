@@ -18,7 +18,7 @@ use crate::hint::Fields;
 use crate::notes::{Moment, Notes};
 use crate::path::{Counted, Position, Tallies};
 use crate::scope::Scope;
-use crate::{Attribute, Hint, Name, Observer, Path, Phase, Segment, Trace, Usage};
+use crate::{Attribute, Envelope, Hint, Name, Observer, Path, Phase, Segment, Trace, Usage};
 
 /// What a phase is lent: the hints and tags so far, the run's settings, and its step of the trace.
 ///
@@ -34,24 +34,19 @@ pub struct Context {
     pub(crate) batch: Option<Box<Batch>>,
     /// That of the nearest retry, if there is one.
     pub(crate) attempt: Option<NonZeroU32>,
-    pub(crate) frame: Frame,
+    /// How deep it is beyond what the trace shows: in wrapped links, and in other runs.
+    pub(crate) hidden_depth: u32,
+    pub(crate) phase: Phase,
+    /// Whether a chain is running as a link of the current step, which is then not that chain's own.
+    pub(crate) is_link: bool,
     /// Whether a retry or a fallback may yet take back the tags that are set.
     pub(crate) is_marked: bool,
 }
 
-/// What the executor is doing in the current step.
-#[derive(Clone, Copy)]
-pub(crate) struct Frame {
-    pub phase: Phase,
-    /// Whether it runs a chain as a link of this step, which is then not that chain's own.
-    pub is_link: bool,
-    /// How deep it is beyond what the trace shows: in wrapped links, and in other runs.
-    pub hidden_depth: u8,
-}
-
 /// What a batch carries until it is taken apart.
+#[derive(Clone)]
 pub(crate) struct Batch {
-    pub members: Vec<Context>,
+    pub members: Vec<Envelope<()>>,
     /// The input that `keep_input` kept of a batch that has succeeded: its items may yet fail.
     pub kept: Option<KeptInput>,
 }
@@ -68,18 +63,17 @@ impl Context {
             position: None,
             batch: None,
             attempt: None,
-            frame: Frame { phase: Phase::Resolve, is_link: false, hidden_depth: 0 },
+            hidden_depth: 0,
+            phase: Phase::Resolve,
+            is_link: false,
             is_marked: false,
         }
     }
 
     /// Not `Clone`, so that no node can double its context.
     pub(crate) fn duplicate(&self) -> Self {
-        let batch = self.batch.as_ref().map(|batch| {
-            Box::new(Batch { members: batch.members.iter().map(Self::duplicate).collect(), kept: batch.kept.clone() })
-        });
         let (trace, notes, scope) = (self.trace.clone(), self.notes.clone(), self.scope.clone());
-        Self { trace, notes, scope, tallies: Tallies::default(), batch, ..*self }
+        Self { trace, notes, scope, tallies: Tallies::default(), batch: self.batch.clone(), ..*self }
     }
 
     /// Leaves a hint for later nodes, or for the next attempt.

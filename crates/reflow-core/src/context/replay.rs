@@ -18,7 +18,7 @@ impl Context {
         let value = branch.run_at(&place, node, input).await?;
         Ok(Envelope {
             value,
-            context: Self { trace: branch.trace.excerpt(), notes: branch.notes.excerpt(), ..Self::root() },
+            context: Box::new(Self { trace: branch.trace.excerpt(), notes: branch.notes.excerpt(), ..Self::root() }),
         })
     }
 
@@ -51,36 +51,35 @@ impl Context {
         };
         context.scope.anchor = self.scope.anchor.as_ref().map(|anchor| anchor.beside(segment, None));
         context.clock.is_off = self.clock.is_off;
-        context.frame.hidden_depth =
-            self.frame.hidden_depth.saturating_add(self.trace.depth().try_into().unwrap_or(u8::MAX));
-        Envelope { value, context }
+        context.hidden_depth = self.hidden_depth + self.trace.depth();
+        Envelope { value, context: Box::new(context) }
     }
 }
 
 /// The context that all the items of a stream start from.
 pub(crate) struct Origin {
     trace: Arc<Frozen>,
-    rest: Context,
+    rest: Box<Context>,
 }
 
 impl Origin {
-    pub fn new(mut context: Context) -> Self {
+    pub fn new(mut context: Box<Context>) -> Self {
         context.notes.compact();
         context.notes = std::mem::take(&mut context.notes).freeze();
         Self { trace: Frozen::for_items(std::mem::take(&mut context.trace), Path::default()), rest: context }
     }
 
     #[inline]
-    pub fn item(&self, position: Option<Position>) -> Context {
-        let Context { notes, scope, frame, clock, .. } = &self.rest;
-        let mut item = Context {
+    pub fn item(&self, position: Option<Position>) -> Box<Context> {
+        let Context { notes, scope, hidden_depth, clock, .. } = &*self.rest;
+        let mut item = Box::new(Context {
             trace: self.trace.go_on(),
             notes: notes.clone(),
             scope: scope.clone(),
             position,
-            frame: *frame,
+            hidden_depth: *hidden_depth,
             ..Context::root()
-        };
+        });
         // A stream can outlive any one setting of a clock, so each item sets its own.
         item.clock.is_off = clock.is_off;
         item

@@ -23,7 +23,8 @@ impl Context {
     ) -> impl Future<Output = Result<O>> + Send {
         async move {
             let place = self.place(node.name());
-            let step = Open::step(self, &place, node.role(), false)?;
+            let mut step = Open::step(self, &place, node.role().kind, false);
+            step.admit()?;
             let outcome = node.perform(input, step.cx).await;
             step.close(outcome)
         }
@@ -31,13 +32,26 @@ impl Context {
 
     /// [`run`](Self::run) for a caller that knows the step's place.
     #[inline]
-    pub(crate) async fn run_at<I: Send, O: Send>(
+    pub(crate) fn run_at<I: Send, O: Send>(
         &mut self,
         place: &Segment,
         node: &impl Node<I, O>,
         input: I,
+    ) -> impl Future<Output = Result<O>> {
+        self.step(place, false, node, input)
+    }
+
+    /// See [`Open::step`].
+    #[inline]
+    pub(crate) async fn step<I: Send, O: Send>(
+        &mut self,
+        place: &Segment,
+        follows: bool,
+        node: &impl Node<I, O>,
+        input: I,
     ) -> Result<O> {
-        let step = Open::step(self, place, node.role(), false)?;
+        let mut step = Open::step(self, place, node.role().kind, follows);
+        step.admit()?;
         let outcome = node.perform(input, step.cx).await;
         step.close(outcome)
     }

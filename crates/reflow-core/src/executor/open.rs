@@ -3,12 +3,11 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use crate::context::Frame;
 use crate::error::Site;
 use crate::path::Tallies;
-use crate::scope::{Scope, Watch};
+use crate::scope::Scope;
 use crate::sync::lock;
-use crate::{Context, Error, ErrorKind, Node, Phase, Result, Role, Segment, Status, StepKind, observe};
+use crate::{Context, Error, ErrorKind, Node, Phase, Result, Segment, Status, StepKind, observe};
 
 /// How deep steps may nest. A deeper one fails with [`ErrorKind::TooDeep`], so that endless
 /// recursion is an error and not a stack overflow.
@@ -17,95 +16,97 @@ pub const MAX_DEPTH: usize = 128;
 /// A step that has started, or a chain that runs as a link of one. Dropping it cuts it short.
 pub(crate) struct Open<'a> {
     pub cx: &'a mut Context,
-    /// How many hints the context had before.
-    hints: usize,
-    outer: Frame,
+    outer: Outer,
+    is_closed: bool,
 }
 
-impl<'a> Open<'a> {
-    /// Starts a step, which fails at once if none may start. It `follows` the latest step if
-    /// nothing but the hand-over ran in between.
-    #[inline(always)]
-    pub fn step(cx: &'a mut Context, place: &Segment, role: Role, follows: bool) -> Result<Self> {
-        Self::unchecked(cx, place, role.kind, follows).admitted()
-    }
+/// The context as it was before. Whole words, since reading fresh bytes together stalls the processor.
+#[derive(Clone, Copy)]
+struct Outer {
+    hints: u32,
+    hidden_depth: u32,
+    phase: Phase,
+    is_link: u32,
+}
 
+impl Outer {
     #[inline(always)]
-    pub fn unchecked(cx: &'a mut Context, place: &Segment, kind: StepKind, follows: bool) -> Self {
-        if cx.scope.anchor.is_some() {
-            cx.drop_anchor(place);
+    fn of(cx: &Context) -> Self {
+        Self {
+            hints: cx.notes.own_hints() as u32,
+            hidden_depth: cx.hidden_depth,
+            phase: cx.phase,
+            is_link: cx.is_link.into(),
         }
-        cx.trace.open(place, kind, cx.clock.start(follows));
-        let outer = cx.frame;
-        (cx.frame.phase, cx.frame.is_link) = (Phase::Resolve, false);
-        Self { hints: cx.notes.own_hints(), outer, cx }
+    }
+}
+
+// Its methods take `&mut self`, since moving it right after it is made stalls the processor too.
+impl<'a> Open<'a> {
+    /// Starts a step. It `follows` the latest one if nothing but the hand-over ran in between.
+    #[inline(always)]
+    pub fn step(cx: &'a mut Context, place: &Segment, kind: StepKind, follows: bool) -> Self {
+        let outer = Outer::of(cx);
+        cx.open(place, kind, follows);
+        Self { cx, outer, is_closed: false }
     }
 
     /// Starts a link of the current step, a chain. A link that is itself a chain needs no step.
     #[inline(always)]
-    pub fn link<I: Send, O: Send>(cx: &'a mut Context, node: &impl Node<I, O>, follows: bool) -> Result<Self> {
-        let role = node.role();
-        if !role.is_chain || (role.is_wrapped && cx.path_version() == 1) {
+    pub fn link<I: Send, O: Send>(cx: &'a mut Context, node: &impl Node<I, O>, follows: bool) -> Self {
+        let (role, outer) = (node.role(), Outer::of(cx));
+        if role.is_chain && !(role.is_wrapped && cx.path_version() == 1) {
+            (cx.is_link, cx.hidden_depth) = (true, cx.hidden_depth + u32::from(role.is_wrapped));
+        } else {
             let place = cx.place(node.name());
-            return Self::step(cx, &place, role, follows);
+            cx.open(&place, role.kind, follows);
         }
-        let outer = cx.frame;
-        (cx.frame.is_link, cx.frame.hidden_depth) = (true, outer.hidden_depth.saturating_add(role.is_wrapped.into()));
-        let link = Self { hints: cx.notes.own_hints(), outer, cx };
-        if link.cx.is_too_deep() { link.admitted() } else { Ok(link) }
+        Self { cx, outer, is_closed: false }
+    }
+
+    /// Fails the step if none may start.
+    #[inline(always)]
+    pub fn admit(&mut self) -> Result<()> {
+        if self.cx.trace.depth() + self.cx.hidden_depth > MAX_DEPTH as u32 {
+            return Err(self.fail(too_deep()));
+        }
+        match self.cx.scope.interruption() {
+            // The link's first step will fail, and say more.
+            Some(error) if !self.cx.is_link => Err(self.fail(error)),
+            _ => Ok(()),
+        }
     }
 
     #[inline(always)]
-    pub fn admitted(self) -> Result<Self> {
-        let obstacle = if self.cx.is_too_deep() { Some(too_deep()) } else { self.cx.scope.interruption() };
-        match obstacle {
-            None => Ok(self),
-            Some(error) => Err(self.fail(error)),
-        }
-    }
-
-    #[inline(always)]
-    pub fn close<O>(mut self, outcome: Result<O>) -> Result<O> {
+    pub fn close<O>(&mut self, outcome: Result<O>) -> Result<O> {
         match outcome {
             Ok(output) => {
                 self.end(None);
-                std::mem::forget(self);
                 Ok(output)
             }
             Err(error) => Err(self.fail(error)),
         }
     }
 
-    #[cold]
-    fn fail(self, error: Error) -> Error {
-        // An observer's panic must not end the step twice.
-        let mut this = std::mem::ManuallyDrop::new(self);
-        let since = this.hints;
-        let error = if this.cx.frame.is_link { this.cx.fail_link(error, since) } else { this.cx.fail(error, since) };
-        this.end(None);
-        error
+    #[inline(always)]
+    fn fail(&mut self, error: Error) -> Error {
+        self.is_closed = true;
+        self.cx.close_failed(error, self.outer)
     }
 
     #[inline(always)]
     fn end(&mut self, cut_short: Option<Status>) {
-        if self.cx.frame.is_link {
-            self.cx.notes.disown(self.hints);
-        } else {
-            self.cx.conclude(cut_short);
-            self.cx.trace.close();
-            self.cx.tallies.truncate(self.cx.trace.depth());
-            if let Some(anchor) = &mut self.cx.scope.anchor {
-                *anchor = anchor.outer.clone().unwrap_or_else(|| anchor.clone());
-            }
-        }
-        self.cx.frame = self.outer;
+        self.is_closed = true;
+        self.cx.close(cut_short, self.outer);
     }
 }
 
 impl Drop for Open<'_> {
-    #[cold]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.end(Some(self.cx.why_cut_short()));
+        if !self.is_closed {
+            self.cx.close_dropped(self.outer);
+        }
     }
 }
 
@@ -120,8 +121,40 @@ pub(crate) struct Counts(Tallies, Tallies);
 
 impl Context {
     #[inline(always)]
-    fn is_too_deep(&self) -> bool {
-        self.trace.depth() as usize + usize::from(self.frame.hidden_depth) > MAX_DEPTH
+    fn open(&mut self, place: &Segment, kind: StepKind, follows: bool) {
+        if self.scope.anchor.is_some() {
+            self.drop_anchor(place);
+        }
+        self.trace.open(place, kind, self.clock.start(follows));
+        (self.phase, self.is_link) = (Phase::Resolve, false);
+    }
+
+    #[inline(always)]
+    fn close(&mut self, cut_short: Option<Status>, outer: Outer) {
+        self.phase = outer.phase;
+        if std::mem::replace(&mut self.is_link, outer.is_link != 0) {
+            self.hidden_depth = outer.hidden_depth;
+            return self.notes.disown(outer.hints as usize);
+        }
+        if self.scope.anchor.is_some() {
+            self.close_anchored(cut_short);
+        } else {
+            self.trace.close(&mut self.clock, cut_short);
+        }
+        self.tallies.truncate(self.trace.depth());
+    }
+
+    #[cold]
+    fn close_failed(&mut self, error: Error, outer: Outer) -> Error {
+        let hints = outer.hints as usize;
+        let error = if self.is_link { self.fail_link(error, hints) } else { self.fail(error, hints) };
+        self.close(None, outer);
+        error
+    }
+
+    #[cold]
+    fn close_dropped(&mut self, outer: Outer) {
+        self.close(Some(self.why_cut_short()), outer);
     }
 
     #[inline(never)]
@@ -132,22 +165,22 @@ impl Context {
         observe::spans().into_iter().for_each(|spans| anchor.audience.add(spans));
     }
 
-    /// What to put around the code of a node or a wrapper. If it `is_observed`, the step's work begins.
+    /// The scope in which to [watch](Scope::watch) a node or a wrapper, which may `start` the step's work.
     #[inline(always)]
-    pub(crate) fn watch(&self, is_observed: bool) -> Watch {
+    pub(crate) fn enter(&self, start: bool) -> Scope {
         if self.scope.is_empty() {
-            return Watch { scope: Scope::default(), is_observed };
+            return Scope::default();
         }
-        if is_observed {
+        if start {
             self.announce();
         }
-        Watch { scope: self.scope.clone(), is_observed }
+        self.scope.clone()
     }
 
     /// Whether the current step is that of the node which is performing.
     #[inline]
     pub(crate) fn has_own_step(&self) -> bool {
-        !self.frame.is_link && self.trace.current().is_some()
+        !self.is_link && self.trace.current().is_some()
     }
 
     /// Says where an error arose, unless a deeper step or an earlier phase already has.
@@ -176,26 +209,24 @@ impl Context {
 
     #[cold]
     pub(crate) fn fail_link(&mut self, error: Error, since: usize) -> Error {
-        let error = self.locate(error, self.frame.phase);
+        let error = self.locate(error, self.phase);
         self.notes.explain_failure(since, self.moment(), !error.0.is_local);
         if error.0.skips_settle { error.edit(|error| error.skips_settle = false) } else { error }
     }
 
-    /// Ends the current attempt's record, and tells its observers. A retry may have done so already.
-    #[inline(always)]
+    /// Ends the current attempt's record, and tells its observers.
     fn conclude(&mut self, cut_short: Option<Status>) {
         self.announce();
-        let Some(step) = self.trace.current_mut().filter(|step| step.status == Status::Running) else { return };
-        step.end(self.clock.stop(step.start, step.nanos), cut_short);
-        if self.scope.anchor.is_some() {
-            self.dismiss();
-        }
+        self.trace.current_mut().into_iter().for_each(|step| step.end(&mut self.clock, cut_short));
+        let (Some(anchor), Some(step)) = (&self.scope.anchor, self.trace.current()) else { return };
+        anchor.audience.dismiss().iter().for_each(|observer| observer.finish(step, self));
     }
 
     #[inline(never)]
-    fn dismiss(&self) {
-        let (Some(anchor), Some(step)) = (&self.scope.anchor, self.trace.current()) else { return };
-        anchor.audience.dismiss().for_each(|observer| observer.finish(step, self));
+    fn close_anchored(&mut self, cut_short: Option<Status>) {
+        self.conclude(cut_short);
+        self.trace.close(&mut self.clock, None);
+        self.scope.anchor = self.scope.anchor.take().and_then(|anchor| anchor.outer.clone());
     }
 
     pub(super) fn why_cut_short(&self) -> Status {
@@ -218,19 +249,19 @@ impl Context {
     /// Starts that attempt.
     pub(crate) fn reopen(&mut self, counts: &Counts) {
         let Some((Some(place), kind)) = self.trace.current().map(|step| (step.segment(), step.kind)) else { return };
-        self.trace.close();
+        self.trace.close(&mut self.clock, None);
         self.tallies.truncate(self.trace.depth());
         self.tallies.restore(&counts.0);
         if let Some(anchor) = &self.scope.anchor {
             lock(&anchor.tallies).clone_from(&counts.1);
         }
         self.trace.open(&place, kind, self.clock.start(false));
-        self.frame.phase = Phase::Resolve;
+        self.phase = Phase::Resolve;
     }
 
     /// Has the current step's time count from now, unless it has begun its work.
     pub(crate) fn restart_clock(&mut self) {
-        if !self.frame.is_link {
+        if !self.is_link {
             self.trace.childless().into_iter().for_each(|step| step.start = self.clock.start(false));
         }
     }
@@ -243,7 +274,7 @@ impl Context {
 
     /// Records a step that will never start: as skipped if there is a reason, or else as cancelled.
     pub(crate) fn pass_over(&mut self, place: &Segment, reason: Option<String>) {
-        let mut step = std::mem::ManuallyDrop::new(Open::unchecked(self, place, StepKind::Node, false));
+        let mut step = Open::step(self, place, StepKind::Node, false);
         let cut_short = reason.is_none().then_some(Status::Cancelled);
         reason.into_iter().for_each(|reason| step.cx.skip(reason));
         step.end(cut_short);
@@ -251,7 +282,7 @@ impl Context {
 
     /// Records a step that failed before its node could start.
     pub(crate) fn fail_unstarted(&mut self, place: &Segment, error: Error) -> Error {
-        let Err(error) = Open::unchecked(self, place, StepKind::Node, false).close::<Infallible>(Err(error));
+        let Err(error) = Open::step(self, place, StepKind::Node, false).close::<Infallible>(Err(error));
         error
     }
 }

@@ -11,14 +11,14 @@ pub(crate) fn phases<I: Send, O: Send, N>(
 where
     N: Node<I, O> + ?Sized,
 {
-    cx.watch(true).over(
+    cx.enter(true).watch(
         #[inline(always)]
         async move {
-            cx.frame.phase = Phase::Resolve;
+            cx.phase = Phase::Resolve;
             if let Err(error) = node.resolve(&mut input, cx).await {
                 return Err(cx.unresolved(error));
             }
-            cx.frame.phase = Phase::Act;
+            cx.phase = Phase::Act;
             let outcome = node.act(input, cx).await;
             let (offer, outcome) = Offer::new(outcome, Phase::Act, cx)?;
             let verdict = node.settle(outcome, cx).await;
@@ -42,7 +42,7 @@ impl Offer {
                 (Self(Some(error.clone())), Err(error))
             }
         };
-        cx.frame.phase = Phase::Settle;
+        cx.phase = Phase::Settle;
         Ok(offered)
     }
 

@@ -1,18 +1,20 @@
 //! Putting options in force: for a whole run, or for one node.
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::task::{self, Poll};
+
+use futures_util::future::BoxFuture;
 
 use super::Open;
 use crate::path::Counted;
-use crate::scope::{Alarm, Anchor, Scope};
-use crate::{Context, Error, Node, Observer, Result, RunOptions, Segment, Status, observe};
+use crate::scope::{Alarm, Anchor, Around, Scope, catching};
+use crate::{Context, Error, Node, Observer, Path, Result, RunOptions, Segment, Status, observe};
 
 /// Options in force. Dropping it puts the outer ones back.
 struct Scoped<'a> {
     cx: &'a mut Context,
-    alarm: Alarm,
     was_untimed: bool,
     outer: Option<Box<Outer>>,
 }
@@ -20,7 +22,8 @@ struct Scoped<'a> {
 /// What is to be undone, unless there were no options anywhere.
 struct Outer {
     scope: Scope,
-    hidden_depth: u8,
+    hidden_depth: u32,
+    alarm: Alarm,
     /// The options' own observer, and whether it has joined those of the current step.
     observer: Option<(Arc<dyn Observer>, bool)>,
 }
@@ -30,32 +33,40 @@ impl<'a> Scoped<'a> {
     fn new(cx: &'a mut Context, untimed: bool) -> Self {
         let was_untimed = cx.clock.is_off;
         cx.clock.is_off |= untimed;
-        Self { cx, alarm: Alarm::default(), was_untimed, outer: None }
+        Self { cx, was_untimed, outer: None }
     }
 
     fn replace(&mut self, scope: Scope, observer: Option<(Arc<dyn Observer>, bool)>) {
-        self.alarm = Alarm::new(&scope);
+        let alarm = Alarm::new(&scope);
         let scope = std::mem::replace(&mut self.cx.scope, scope);
-        self.outer = Some(Box::new(Outer { scope, hidden_depth: self.cx.frame.hidden_depth, observer }));
+        self.outer = Some(Box::new(Outer { scope, hidden_depth: self.cx.hidden_depth, alarm, observer }));
     }
 
     /// The options of a run, on top of those of its envelope and of the step `around` it.
+    /// Returns the number that the run has within that step.
     #[inline(never)]
-    fn begin_run(&mut self, mut options: RunOptions, around: &Scope) {
+    fn begin_run(&mut self, mut options: RunOptions, around: &Around, place: &Segment) -> Option<u32> {
+        let is_envelope = self.cx.scope.anchor.as_ref().is_some_and(|anchor| anchor.is_in_a_step());
         if observe::spans().is_some() && !self.cx.scope.is_tracked() {
             options = options.control(|controls| controls.is_tracked = true);
         }
         let observer = options.observer.clone();
-        let mut scope = around.around(&self.cx.scope.around(&options.into_scope()));
+        let mut scope = around.scope.around(&self.cx.scope.around(&options.into_scope()));
         if scope.is_tracked() && !scope.anchor.as_ref().is_some_and(|anchor| anchor.is_in_a_step()) {
             let path = self.cx.trace.path();
             if scope.anchor.is_none() || !path.is_empty() {
                 scope.anchor = Some(Anchor::at(path, scope.anchor.and_then(|anchor| anchor.observer())));
             }
         }
-        let depth = scope.anchor.as_ref().map_or(0, |anchor| anchor.depth.try_into().unwrap_or(u8::MAX));
+        let depth = scope.anchor.as_ref().map_or(0, |anchor| anchor.depth);
         self.replace(scope, observer.map(|observer| (observer, false)));
-        self.cx.frame.hidden_depth = self.cx.frame.hidden_depth.max(depth);
+        self.cx.hidden_depth = self.cx.hidden_depth.max(depth);
+        match (place.position, around.stream) {
+            (None, None) => {
+                Some(self.cx.scope.anchor.as_ref()?.number(Counted::Calls(place.name.clone()), place.number))
+            }
+            (_, stream) => stream.filter(|_| !is_envelope),
+        }
     }
 
     /// The options of the node that is performing.
@@ -64,7 +75,11 @@ impl<'a> Scoped<'a> {
         let mut scope = self.cx.scope.clone();
         scope.control(options.start());
         if scope.is_tracked() {
-            let anchor = scope.anchor.get_or_insert_with(|| Anchor::at(self.cx.trace.path(), None));
+            let anchor = scope.anchor.get_or_insert_with(|| {
+                let mut path = self.cx.trace.path();
+                let own = path.0.pop_if(|_| self.cx.trace.current().is_some());
+                own.into_iter().fold(Anchor::at(path, None), Anchor::step)
+            });
             match observer.clone() {
                 Some(observer) if has_own_step => anchor.audience.add(observer),
                 Some(observer) => {
@@ -78,7 +93,7 @@ impl<'a> Scoped<'a> {
     }
 
     #[inline(always)]
-    fn close<O>(mut self, outcome: Result<O>) -> Result<O> {
+    fn close<O>(&mut self, outcome: Result<O>) -> Result<O> {
         if self.outer.is_some() {
             self.end(outcome.as_ref().err(), None);
         }
@@ -94,7 +109,7 @@ impl<'a> Scoped<'a> {
             }
             observer.end(error);
         }
-        (self.cx.scope, self.cx.frame.hidden_depth) = (outer.scope, outer.hidden_depth);
+        (self.cx.scope, self.cx.hidden_depth) = (outer.scope, outer.hidden_depth);
     }
 
     /// Wrappers further out may still work on the step. This observer sees it end as it stands.
@@ -105,7 +120,7 @@ impl<'a> Scoped<'a> {
         if let (Some(error), None) = (error, cut_short) {
             step.fail(error, !error.0.is_local);
         }
-        step.end(self.cx.clock.stop(step.start, 0), cut_short);
+        step.end(&mut self.cx.clock, cut_short);
         self.cx.trace.current_mut().into_iter().for_each(|record| record.nanos = step.nanos);
         own.finish(&step, self.cx);
     }
@@ -122,42 +137,38 @@ impl Drop for Scoped<'_> {
 }
 
 impl Context {
-    /// Runs the outermost step of a run or of a stream's item, inside the step that is `around` it.
-    /// There, it is the `nth` stream of its name, or else takes the next number of a call.
-    #[inline]
-    pub(crate) async fn outermost<I: Send, O: Send>(
-        &mut self,
+    /// Whether it brings no options to a run. With none from elsewhere, the outermost step is a plain one.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        self.scope.is_empty() && observe::spans().is_none()
+    }
+
+    /// Runs the outermost step of a run or an item, with `options`, inside the step `around` it.
+    /// Boxed, so that the future of a run that is [plain](Self::is_plain) stays small.
+    pub(crate) fn outermost<'a, I: Send + 'a, O: Send + 'a>(
+        &'a mut self,
         options: RunOptions,
-        around: &Scope,
-        nth: Option<u32>,
-        node: &impl Node<I, O>,
+        around: &'a Around,
+        place: &'a Segment,
+        node: &'a impl Node<I, O>,
         input: I,
-        place: &Segment,
-    ) -> Result<O> {
-        let mut scoped = Scoped::new(self, options.untimed);
-        let mut number = None;
-        if !(options.is_empty() && around.is_empty() && scoped.cx.scope.is_empty() && observe::spans().is_none()) {
-            let is_envelope = scoped.cx.scope.anchor.as_ref().is_some_and(|anchor| anchor.is_in_a_step());
-            scoped.begin_run(options, around);
-            number = scoped.cx.scope.anchor.as_ref().and_then(|anchor| match place.position {
-                None if nth.is_none() => Some(anchor.number(Counted::Calls(place.name.clone()), place.number)),
-                _ => nth.filter(|_| !is_envelope),
-            });
-        }
-        let outcome = {
-            let cx = &mut *scoped.cx;
-            let mut work = pin!(async {
-                let step = Open::unchecked(cx, place, node.role().kind, false);
-                number.into_iter().for_each(|number| step.cx.renumber(number));
-                let step = step.admitted()?;
-                let outcome = node.perform(input, step.cx).await;
-                step.close(outcome)
-            });
-            poll_fn(|task| scoped.alarm.poll(work.as_mut(), task)).await
-        };
-        // Only an observer's panic arises outside any step.
-        let outcome = outcome.map_err(|error| error.arose_in(|| crate::Path(vec![place.clone()]).text()));
-        scoped.close(outcome)
+    ) -> BoxFuture<'a, Result<O>> {
+        Box::pin(async move {
+            let mut scoped = Scoped::new(self, options.untimed);
+            let number = scoped.begin_run(options, around, place);
+            let outcome = {
+                let mut work = pin!(async {
+                    let mut step = Open::step(scoped.cx, place, node.role().kind, false);
+                    number.into_iter().for_each(|number| step.cx.renumber(number));
+                    step.admit()?;
+                    let outcome = node.perform(input, step.cx).await;
+                    step.close(outcome)
+                });
+                poll_fn(|task| poll(&mut scoped.outer, work.as_mut(), task)).await
+            };
+            // Only an observer's panic arises outside any step.
+            scoped.close(outcome.map_err(|error| error.arose_in(|| Path(vec![place.clone()]).text())))
+        })
     }
 
     /// Has a node [perform](Node::perform) with more options in force.
@@ -178,10 +189,25 @@ impl Context {
             Some(error) => Err(error),
             None => {
                 let mut work = pin!(node.perform(input, scoped.cx));
-                poll_fn(|task| scoped.alarm.poll(work.as_mut(), task)).await
+                poll_fn(|task| poll(&mut scoped.outer, work.as_mut(), task)).await
             }
         };
-        let outcome = outcome.map_err(|error| scoped.cx.locate(error, scoped.cx.frame.phase));
+        let outcome = outcome.map_err(|error| scoped.cx.locate(error, scoped.cx.phase));
         scoped.close(outcome)
+    }
+}
+
+/// Makes a panic in `work` an error, and polls it once more if the alarm rings.
+#[inline(always)]
+fn poll<O>(
+    outer: &mut Option<Box<Outer>>,
+    mut work: Pin<&mut impl Future<Output = Result<O>>>,
+    task: &mut task::Context<'_>,
+) -> Poll<Result<O>> {
+    loop {
+        let poll = catching(|| work.as_mut().poll(task))?;
+        if poll.is_ready() || !outer.as_mut().is_some_and(|outer| outer.alarm.rings(task)) {
+            return poll;
+        }
     }
 }

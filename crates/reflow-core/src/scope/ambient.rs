@@ -1,17 +1,21 @@
 //! The scope of the step that this thread is polling, for work that starts without a `Context`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
 use super::{Anchor, Controls, Scope};
 use crate::path::Counted;
 use crate::{Name, Observer};
 
-thread_local!(static AMBIENT: RefCell<Scope> = const { RefCell::new(Scope { controls: None, anchor: None }) });
+thread_local! {
+    static AMBIENT: RefCell<Scope> = const { RefCell::new(Scope { controls: None, anchor: None }) };
+    /// Whether that scope has anything. This is quicker to ask, as it has no destructor.
+    static IS_LENT: Cell<bool> = const { Cell::new(false) };
+}
 
-#[inline]
+#[inline(always)]
 fn read<T>(read: impl FnOnce(&Scope) -> T) -> Option<T> {
-    AMBIENT.try_with(|ambient| Some(&*ambient.borrow()).filter(|scope| !scope.is_empty()).map(read)).ok().flatten()
+    if IS_LENT.get() { AMBIENT.try_with(|ambient| read(&ambient.borrow())).ok() } else { None }
 }
 
 impl Scope {
@@ -21,6 +25,7 @@ impl Scope {
 
         impl Lent<'_> {
             fn swap(&mut self) {
+                IS_LENT.set(!self.0.is_empty());
                 let _ = AMBIENT.try_with(|ambient| std::mem::swap(self.0, &mut ambient.borrow_mut()));
             }
         }
@@ -42,33 +47,46 @@ impl Scope {
 
 /// Where a run or a stream was made. It belongs to the step that first polls it; or else, as when
 /// it is spawned, to this one, unless that has ended.
-pub(crate) struct Birthplace(Option<(Weak<Controls>, Option<Weak<Anchor>>)>);
+pub(crate) struct Birthplace(Option<Box<(Weak<Controls>, Option<Weak<Anchor>>, Option<u32>)>>);
+
+/// The step that a run or a stream belongs to. Empty if there is none, or it has no options.
+#[derive(Default)]
+pub(crate) struct Around {
+    pub scope: Scope,
+    /// Which of that step's streams of its name this is. They start in any order, but are made in one.
+    pub stream: Option<u32>,
+}
 
 impl Birthplace {
+    /// For a run, or for a `stream` of this name.
     #[inline]
-    pub fn here() -> Self {
-        Self(
-            read(|scope| Some((Arc::downgrade(scope.controls.as_ref()?), scope.anchor.as_ref().map(Arc::downgrade))))
-                .flatten(),
-        )
+    pub fn here(stream: Option<&Name>) -> Self {
+        let here = |Scope { controls, anchor }: &Scope| {
+            let number =
+                anchor.as_ref().zip(stream).map(|(anchor, name)| anchor.number(Counted::Streams(name.clone()), 1));
+            Some(Box::new((Arc::downgrade(controls.as_ref()?), anchor.as_ref().map(Arc::downgrade), number)))
+        };
+        Self(read(here).flatten())
     }
 
-    /// Which stream of this name it is within its step. Streams start in any order, but are made in one.
-    pub fn number_stream(&self, name: &Name) -> Option<u32> {
-        Some(self.0.as_ref()?.1.as_ref()?.upgrade()?.number(Counted::Streams(name.clone()), 1))
+    /// Whether nothing is [`around`](Self::around) the work.
+    #[inline(always)]
+    pub fn is_nowhere(&self) -> bool {
+        self.0.is_none() && !IS_LENT.get()
     }
 
-    /// The scope around the work, which is starting now.
+    /// What is around the work, which is starting now.
     #[inline]
-    pub fn scope(self) -> Scope {
-        let made_in = |(controls, anchor): (Weak<Controls>, Option<Weak<Anchor>>)| {
-            let anchor = match anchor {
-                Some(anchor) => Some(anchor.upgrade()?),
-                None => None,
-            };
+    pub fn around(&self) -> Around {
+        let made_in = || {
+            let (controls, anchor, _) = self.0.as_deref()?;
+            let anchor = anchor.as_ref().map_or(Some(None), |anchor| anchor.upgrade().map(Some))?;
             Some(Scope { controls: Some(controls.upgrade()?), anchor })
         };
-        read(Scope::clone).or_else(|| self.0.and_then(made_in)).unwrap_or_default()
+        Around {
+            scope: read(Scope::clone).or_else(made_in).unwrap_or_default(),
+            stream: self.0.as_ref().and_then(|made| made.2),
+        }
     }
 }
 

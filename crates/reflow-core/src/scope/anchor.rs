@@ -28,7 +28,7 @@ impl Anchor {
 
     /// An anchor at `path`, for which `observer` stands.
     pub fn at(path: Path, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        let root = Self::new(None, None, Audience::of(observer));
+        let root = Self::new(None, None, Audience::Standing(observer));
         path.0.into_iter().fold(root, |outer, segment| outer.beside(Some(segment), None))
     }
 
@@ -40,7 +40,7 @@ impl Anchor {
 
     /// An anchor that is no step: this one's observers, and one more, hear of the steps inside it.
     pub fn beside(self: &Arc<Self>, segment: Option<Segment>, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        Self::new(Some(self.clone()), segment, Audience::of(both(self.observer(), observer)))
+        Self::new(Some(self.clone()), segment, Audience::Standing(both(self.observer(), observer)))
     }
 
     pub fn is_in_a_step(&self) -> bool {

@@ -11,13 +11,13 @@ mod watch;
 use std::sync::Arc;
 
 pub(crate) use alarm::Alarm;
-pub(crate) use ambient::{Birthplace, Caller};
+pub(crate) use ambient::{Around, Birthplace, Caller};
 pub(crate) use anchor::Anchor;
 pub(crate) use controls::Controls;
 #[cfg(feature = "tokio")]
 pub(crate) use controls::Deadline;
 pub use options::RunOptions;
-pub(crate) use watch::{Watch, catching};
+pub(crate) use watch::catching;
 
 use crate::Error;
 

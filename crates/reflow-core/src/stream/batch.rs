@@ -57,13 +57,14 @@ pub fn batch<T: Send>(
                 None => 0,
                 Some(None) => break,
                 Some(Some(Ok(item))) if size > 0 => {
-                    let known = open.iter().position(|batch| batch.members[0].scope.same_as(&item.context.scope));
+                    let known = open.iter().position(|batch| batch.members[0].context.scope.same_as(&item.context.scope));
                     let index = known.unwrap_or(open.len());
                     if known.is_none() {
                         open.push_back(Filling { values: Vec::new(), members: Vec::new(), due: wait::after(linger) });
                     }
-                    open[index].values.push(item.value);
-                    open[index].members.push(item.context);
+                    let (value, member) = item.into_parts();
+                    open[index].values.push(value);
+                    open[index].members.push(member);
                     match open[index].values.len() == size {
                         true => index,
                         // Items that are always ready must not keep a batch of other options waiting.
@@ -93,17 +94,17 @@ const MOST_OPEN: usize = 1024;
 
 struct Filling<T> {
     values: Vec<T>,
-    members: Vec<Context>,
+    members: Vec<Envelope<()>>,
     due: Instant,
 }
 
 impl<T> Filling<T> {
     fn close(self) -> Envelope<Vec<T>> {
-        let first = &self.members[0];
+        let first = &self.members[0].context;
         let mut context = Context { position: first.position, scope: first.scope.clone(), ..Context::root() };
         context.clock.is_off = first.clock.is_off;
         context.batch = Some(Box::new(Batch { members: self.members, kept: None }));
-        Envelope { value: self.values, context }
+        Envelope { value: self.values, context: Box::new(context) }
     }
 }
 
@@ -167,10 +168,11 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
             (0..count).map(|_| Err(error.clone())).collect()
         }
     };
-    let items = members.into_iter().zip(outcomes).enumerate().map(|(index, (mut member, outcome))| {
+    let items = members.into_iter().zip(outcomes).enumerate().map(|(index, (member, outcome))| {
+        let mut member = member.context;
         let mut gained = context.duplicate();
         gained.trace.keep_share(index as u64, count as u64);
-        member.replay(Envelope { value: (), context: gained });
+        member.replay(Envelope { value: (), context: Box::new(gained) });
         let own_input = |input: KeptInput| KeptInput { member: Some(index), ..input };
         let with_input =
             |error: Error| error.edit(|error| error.input = error.input.take().or(kept.clone()).map(own_input));
@@ -179,7 +181,7 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
     items.collect()
 }
 
-fn item<T>(outcome: Result<T>, context: Context) -> Item<T> {
+fn item<T>(outcome: Result<T>, context: Box<Context>) -> Item<T> {
     match outcome {
         Ok(value) => Ok(Envelope { value, context }),
         Err(error) => Err(Failure::at("unbatch", error, context)),

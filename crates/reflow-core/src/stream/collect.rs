@@ -60,7 +60,7 @@ pub async fn gather<T>(items: impl Stream<Item = Item<T>>) -> (Vec<Envelope<T>>,
 /// Like the output of a run, a collected item is free of the run's options.
 fn out_of_run<T>(mut item: Item<T>) -> Item<T> {
     let context = match &mut item {
-        Ok(envelope) => &mut envelope.context,
+        Ok(envelope) => &mut *envelope.context,
         Err(failure) => failure.context_mut(),
     };
     (context.scope, context.clock.is_off) = Default::default();

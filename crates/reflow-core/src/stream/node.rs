@@ -6,7 +6,7 @@ use futures_util::{FutureExt, Stream, StreamExt};
 
 use super::{Item, contained};
 use crate::context::Origin;
-use crate::scope::{Alarm, Birthplace, Scope, Watch, catching};
+use crate::scope::{Alarm, Around, Birthplace, catching};
 use crate::{Context, Envelope, Name, Node, Result, RunOptions, Segment, Settled};
 
 /// A node that turns one input into many items. Run it with [`stream`].
@@ -124,12 +124,11 @@ impl RunOptions {
         node: impl StreamNode<I, O>,
         input: impl Into<Envelope<I>>,
     ) -> impl Stream<Item = Item<O>> + Send + Unpin {
-        let (mut input, birthplace) = (input.into(), Birthplace::here());
-        let nth = birthplace.number_stream(&node.name());
+        let (mut input, birthplace) = (input.into(), Birthplace::here(Some(&node.name())));
         input.context.clock.is_off |= self.untimed;
         self.over(move |scope| {
             input.context.scope = input.context.scope.around(&scope);
-            items(node, input, birthplace.scope(), nth)
+            items(node, input, birthplace.around())
         })
     }
 }
@@ -137,21 +136,20 @@ impl RunOptions {
 fn items<I: Send, O: Send>(
     node: impl StreamNode<I, O>,
     input: Envelope<I>,
-    around: Scope,
-    nth: Option<u32>,
+    around: Around,
 ) -> impl Stream<Item = Item<O>> + Send {
     async_stream::stream! {
         let (name, resolving) = (node.name(), Resolving(&node, PhantomData));
         let Envelope { value, mut context } = input;
         let place = context.outermost_place(name.clone());
-        let value = match context.outermost(RunOptions::new(), &around, nth, &resolving, value, &place).await {
+        let value = match context.outermost(RunOptions::new(), &around, &place, &resolving, value).await {
             Ok(resolved) => resolved,
             Err(error) => {
                 yield context.seal(Err(error));
                 return;
             }
         };
-        let whole = around.around(&context.scope);
+        let whole = around.scope.around(&context.scope);
         let (origin, settling, mut alarm) = (Origin::new(context), Settling(&node, PhantomData), Alarm::new(&whole));
         let mut produced = pin!(contained::values(match catching(|| node.act(value)) {
             Ok(values) => values.left_stream(),
@@ -159,12 +157,15 @@ fn items<I: Send, O: Send>(
         }));
         for index in 0.. {
             // Not a step, so it is watched and woken by hand.
-            let next = Watch { scope: whole.clone(), is_observed: false }.over(produced.next().map(Ok));
+            let next = whole.clone().watch(produced.next().map(Ok));
             let mut next = pin!(next);
-            let Some(value) = poll_fn(|task| alarm.poll(next.as_mut(), task)).await.transpose() else { break };
+            let Some(value) = poll_fn(|task| (alarm.rings(task), next.as_mut().poll(task)).1).await.transpose() else { break };
             let place = Segment::at(name.clone(), index);
             let mut context = origin.item(place.position);
-            let outcome = context.outermost(RunOptions::new(), &around, nth, &settling, value.flatten(), &place).await;
+            let outcome = match context.is_plain() && around.scope.is_empty() {
+                true => context.run_at(&place, &settling, value.flatten()).await,
+                false => context.outermost(RunOptions::new(), &around, &place, &settling, value.flatten()).await,
+            };
             let is_last = outcome.is_err() && whole.interruption().is_some();
             if let Some(outcome) = outcome.transpose() {
                 yield context.seal(outcome);

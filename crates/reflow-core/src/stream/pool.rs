@@ -8,7 +8,7 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::workers::{Around, Bounds, Results, Workers};
+use super::workers::{Bounds, Results, Workers};
 use super::{Item, contained};
 use crate::Node;
 use crate::scope::{Birthplace, Caller};
@@ -34,14 +34,13 @@ pub fn pool<I: Send + 'static, O: Send + 'static>(
     items: impl Stream<Item = Item<I>> + Send + 'static,
     concurrency: usize,
 ) -> Pool<O> {
-    let (caller, birthplace) = (Caller::current(), Birthplace::here());
-    let nth = birthplace.number_stream(&node.name());
+    let (caller, birthplace) = (Caller::current(), Birthplace::here(Some(&node.name())));
     let start = move |bounds, drain: Option<BoxFuture<'static, ()>>| {
         let source = match drain {
             Some(signal) => contained::items(items.take_until(signal)).boxed(),
             None => contained::items(items).boxed(),
         };
-        Workers::start(node, source, bounds, Around { caller: caller.or_current(), scope: birthplace.scope(), nth })
+        Workers::start(node, source, bounds, caller.or_current(), birthplace.around())
     };
     let bounds = Bounds { concurrency, window: concurrency.saturating_mul(16).max(1), ordered: true };
     Pool { start: Some(Box::new(start)), bounds, drain: None, running: None, in_task: FuturesUnordered::new() }

@@ -25,7 +25,7 @@ pub fn from_iter<Values>(values: Values) -> impl Stream<Item = Item<Values::Item
 where
     Values: IntoIterator<IntoIter: Send>,
 {
-    numbered(futures_util::stream::iter(values.into_iter().map(Ok)), |position| Context { position, ..Context::root() })
+    numbered(futures_util::stream::iter(values.into_iter().map(Ok)), fresh)
 }
 
 /// A stream of another stream's values, each with its position.
@@ -37,10 +37,7 @@ pub fn from_stream<T>(values: impl Stream<Item = T> + Send) -> impl Stream<Item 
 pub fn try_from_stream<T, E: Into<Error>>(
     values: impl Stream<Item = Result<T, E>> + Send,
 ) -> impl Stream<Item = Item<T>> + Send + Unpin {
-    numbered(Box::pin(values.map(|value| value.map_err(Into::into))), |position| Context {
-        position,
-        ..Context::root()
-    })
+    numbered(Box::pin(values.map(|value| value.map_err(Into::into))), fresh)
 }
 
 impl<T: IntoIterator<IntoIter: Send>> Envelope<T> {
@@ -52,9 +49,14 @@ impl<T: IntoIterator<IntoIter: Send>> Envelope<T> {
 }
 
 #[inline]
+fn fresh(position: Option<Position>) -> Box<Context> {
+    Box::new(Context { position, ..Context::root() })
+}
+
+#[inline]
 fn numbered<T>(
     values: impl Stream<Item = Result<T>> + Send + Unpin,
-    context_at: impl Fn(Option<Position>) -> Context + Send,
+    context_at: impl Fn(Option<Position>) -> Box<Context> + Send,
 ) -> impl Stream<Item = Item<T>> + Send + Unpin {
     let mut next = 0;
     contained::values(values).map(move |value| {

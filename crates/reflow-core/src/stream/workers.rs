@@ -13,10 +13,10 @@ use futures_util::{FutureExt, StreamExt};
 
 use super::Item;
 use crate::running::zero_concurrency;
-use crate::scope::{Caller, Scope};
+use crate::scope::{Around, Caller};
 use crate::sync::lock;
 use crate::wait::yield_now;
-use crate::{Context, Envelope, Error, Failure, Name, Node, RunOptions, clock};
+use crate::{Envelope, Error, Failure, Name, Node, RunOptions, clock};
 
 /// A worker whose items never wait lets other tasks run after this long.
 const SLICE_NANOS: u64 = 500_000;
@@ -26,14 +26,6 @@ pub(super) struct Bounds {
     pub concurrency: usize,
     pub window: usize,
     pub ordered: bool,
-}
-
-/// The step in which a pool started, if any.
-pub(super) struct Around {
-    pub caller: Caller,
-    pub scope: Scope,
-    /// Which of that step's streams of its name it is.
-    pub nth: Option<u32>,
 }
 
 /// The consumer's side of the workers.
@@ -50,6 +42,7 @@ pub(super) struct Workers<N, I, O> {
     node: N,
     name: Name,
     bounds: Bounds,
+    caller: Caller,
     around: Around,
     #[cfg(feature = "tokio")]
     runtime: Option<tokio::runtime::Handle>,
@@ -86,13 +79,14 @@ struct Worker {
 }
 
 impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I, O> {
-    pub fn start(node: N, source: Source<I>, bounds: Bounds, around: Around) -> Arc<dyn Results<O>> {
+    pub fn start(node: N, source: Source<I>, bounds: Bounds, caller: Caller, around: Around) -> Arc<dyn Results<O>> {
         #[cfg(feature = "tokio")]
         let runtime = tokio::runtime::Handle::try_current().ok();
         let workers = Arc::new_cyclic(|this| Self {
             name: node.name(),
             node,
             bounds,
+            caller,
             around,
             #[cfg(not(feature = "tokio"))]
             has_threads: false,
@@ -145,7 +139,7 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
         let (work, abort) = abortable(async move {
             let (mut work, mut scope) = (pin!(this.work(id)), this.around.scope.clone());
             poll_fn(|task| {
-                let poll = this.around.caller.run(&mut scope, || work.as_mut().poll(task));
+                let poll = this.caller.run(&mut scope, || work.as_mut().poll(task));
                 this.wake_consumer();
                 this.summon(lock(&this.state));
                 poll.unwrap_or(Poll::Pending)
@@ -166,14 +160,13 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
     }
 
     async fn work(&self, id: usize) {
-        let Around { scope, nth, .. } = &self.around;
         let (mut slice_start, mut slice_ended) = (0, false);
         let mut turn = self.turn(id, true).await;
         while let Some(mut source) = turn {
             let now;
             (turn, now) = match source.next().await {
                 None => return self.end(),
-                Some(Err(failure)) => (self.hand_in(self.took(source).0, || Err(failure)), clock::now()),
+                Some(Err(failure)) => (self.hand_in(self.took(source).0, Err(failure)), clock::now()),
                 Some(Ok(Envelope { value, mut context })) => {
                     let (index, summoned) = self.took(source);
                     // Tokio keeps a task that was just woken on this thread, where only a yield lets it run.
@@ -183,14 +176,18 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
                     let place = context.outermost_place(self.name.clone());
                     let outcome = match self.bounds.concurrency {
                         0 => Err(context.fail_unstarted(&place, zero_concurrency())),
-                        _ => context.outermost(RunOptions::new(), scope, *nth, &self.node, value, &place).await,
+                        _ if context.is_plain() && self.around.scope.is_empty() => {
+                            context.run_at(&place, &self.node, value).await
+                        }
+                        _ => context.outermost(RunOptions::new(), &self.around, &place, &self.node, value).await,
                     };
                     // The step around is over, and every further item would fail as this one did.
-                    if outcome.as_ref().is_err_and(Error::is_interruption) && scope.interruption().is_some() {
+                    if outcome.as_ref().is_err_and(Error::is_interruption) && self.around.scope.interruption().is_some()
+                    {
                         self.end();
                     }
                     let now = context.clock.last_end.map_or_else(clock::now, u64::from);
-                    (self.hand_in(index, || std::mem::replace(&mut context, Context::root()).seal(outcome)), now)
+                    (self.hand_in(index, context.seal(outcome)), now)
                 }
             };
             slice_ended = now > slice_start + SLICE_NANOS;
@@ -204,16 +201,15 @@ impl<N: Node<I, O> + 'static, I: Send + 'static, O: Send + 'static> Workers<N, I
         }
     }
 
-    /// Stores a result, and takes the source if it is free and there is room. The result is made
-    /// in its slot, since moving a fresh envelope is a good part of an item's cost.
+    /// Stores a result, and takes the source if it is free and there is room.
     #[inline(always)]
-    fn hand_in(&self, index: u64, result: impl FnOnce() -> Item<O>) -> Option<Source<I>> {
+    fn hand_in(&self, index: u64, result: Item<O>) -> Option<Source<I>> {
         let mut state = lock(&self.state);
         let slot = if self.bounds.ordered { (index - state.given) as usize } else { state.results.len() };
         if slot == state.results.len() {
             state.results.push_back(None);
         }
-        state.results[slot].get_or_insert_with(result);
+        state.results[slot] = Some(result);
         if self.has_room(&state) { state.source.take() } else { None }
     }
 

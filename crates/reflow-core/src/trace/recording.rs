@@ -4,6 +4,7 @@ use std::iter::successors;
 use std::num::NonZeroU64;
 
 use super::{Detail, Index, Status, Step, StepKind, Trace};
+use crate::clock::Clock;
 use crate::path::{Position, Tallies};
 use crate::{Name, Path, Segment};
 
@@ -36,10 +37,12 @@ impl Trace {
 
     /// Goes back to the step around the current one, which stays only if there is room for it.
     #[inline(always)]
-    pub(crate) fn close(&mut self) {
+    pub(crate) fn close(&mut self, clock: &mut Clock, cut_short: Option<Status>) {
         let Some(index) = self.current.map(Index::get) else { return };
-        self.current = self.steps[index].outer;
+        let step = &mut self.steps[index];
+        self.current = step.outer;
         self.depth -= 1;
+        step.end(clock, cut_short);
         if index >= self.room as usize && !self.make_room() {
             self.omit(index, |_| true);
         }

@@ -2,6 +2,7 @@ use std::fmt;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use crate::clock::Clock;
 use crate::path::Position;
 use crate::{Attribute, Error, ErrorKind, Hint, Name, Segment, Usage};
 
@@ -104,11 +105,14 @@ impl Step {
         (detail.error, detail.passed_on) = (Some(error.without_values()), passed_on);
     }
 
-    /// Ends it: as `cut_short` says, or else by what it has noted.
+    /// Ends it: as `cut_short` says, or else by what it has noted. A retry may have done so already.
     #[inline(always)]
-    pub(crate) fn end(&mut self, nanos: u64, cut_short: Option<Status>) {
-        self.nanos = nanos;
-        self.status = cut_short.unwrap_or_else(|| self.detail.as_mut().map_or(Status::Done, |detail| detail.verdict()));
+    pub(crate) fn end(&mut self, clock: &mut Clock, cut_short: Option<Status>) {
+        if self.status == Status::Running {
+            self.nanos = clock.stop(self.start, self.nanos);
+            self.status =
+                cut_short.unwrap_or_else(|| self.detail.as_mut().map_or(Status::Done, |detail| detail.verdict()));
+        }
     }
 
     pub(crate) fn segment(&self) -> Option<Segment> {
