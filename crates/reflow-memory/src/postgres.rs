@@ -1,5 +1,6 @@
 //! The server back end: pgvector with an HNSW index.
 
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
 
 use crate::{
@@ -25,8 +26,10 @@ pub(crate) struct Postgres {
 impl Postgres {
     /// Connects, makes the tables if they are missing, and returns the embedder they belong to.
     pub async fn connect(url: &str, fresh: &Identity) -> Result<(Self, Identity)> {
+        // PgBouncer refuses this setting of sqlx's, which changes nothing since Postgres 12.
+        let options = url.parse::<PgConnectOptions>()?.extra_float_digits(None);
         // A pool would retry a refused connection until its timeout, and then not name the cause.
-        let mut connection = PgConnection::connect(url).await?;
+        let mut connection = PgConnection::connect_with(&options).await?;
         let mut tx = connection.begin().await?;
         sqlx::query("SELECT pg_advisory_xact_lock($1)").bind(SETUP_LOCK).execute(&mut *tx).await?;
         let exists = "SELECT 1 FROM pg_tables
@@ -40,7 +43,7 @@ impl Postgres {
             sqlx::query_as("SELECT embedder, probe FROM reflow_memory_meta").fetch_one(&mut *tx).await?;
         tx.commit().await?;
         connection.close().await?;
-        Ok((Self { pool: PgPool::connect_lazy(url)? }, Identity { name, probe }))
+        Ok((Self { pool: PgPool::connect_lazy_with(options) }, Identity { name, probe }))
     }
 
     pub async fn insert(&self, namespace: &str, mut rows: Vec<Row>) -> Result<()> {

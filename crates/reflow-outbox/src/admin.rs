@@ -10,10 +10,11 @@ use crate::codec::{Payload, millis, now};
 use crate::error::{OutboxError, Result};
 use crate::job::{JobId, Status};
 use crate::kind::{Kind, check_queue};
-use crate::lease::{announce, reclaim};
+use crate::lease::{CRASHES, LEFT_AT, LEFT_BY, announce, reclaim};
+use crate::link::bounded;
 use crate::outbox::Outbox;
 use crate::query::Glance;
-use crate::sql::{Pool, sql};
+use crate::sql::{Pool, Tx, sql};
 
 /// What [`Outbox::resend_with`] changes. By default, nothing.
 #[derive(Default)]
@@ -57,8 +58,17 @@ impl Outbox {
     /// Cancels a job. A running one stops at its next `.await`, unless it completes first.
     /// Cancelling twice is harmless.
     pub async fn cancel(&self, id: JobId) -> Result<()> {
-        let Glance { job, .. } = Glance::read(id, &self.pool).await?;
-        let status = match self.river.jobs().cancel(job).await.map_err(OutboxError::river)?.state {
+        let mut link = self.pool.link().await?;
+        let mut tx = link.begin().await?;
+        let Glance { job, .. } = Glance::read(id, &mut tx).await?;
+        let cancel = self.river.jobs().cancel(job);
+        let row = match &mut tx {
+            Tx::Sqlite(tx) => cancel.tx(tx).await,
+            Tx::Postgres(tx) => bounded(cancel.tx(tx).into_future()).await?,
+        };
+        let state = row.map_err(OutboxError::river)?.state;
+        tx.commit().await?;
+        let status = match state {
             riverqueue::JobState::Completed => Status::Completed,
             riverqueue::JobState::Discarded => Status::Dead,
             _ => return Ok(()),
@@ -78,7 +88,8 @@ impl Outbox {
     /// As [`resend`](Self::resend), with changes.
     pub async fn resend_with(&self, id: JobId, changes: Resend) -> Result<()> {
         self.reclaim_if_dead(id).await?;
-        let mut tx = self.pool.begin().await?;
+        let mut link = self.pool.link().await?;
+        let mut tx = link.begin().await?;
         let Glance { job, status, kind, queue, .. } = Glance::lock(id, &mut tx).await?;
         let queue = changes.queue.unwrap_or(queue);
         check_queue(&queue)?;
@@ -95,6 +106,12 @@ impl Outbox {
         if !resent.int(job).text(&*queue).text(args.to_string()).execute(&mut tx).await? {
             return Err(OutboxError::WrongStatus { id, status, action: "be sent again" });
         }
+        let afresh = json!({ CRASHES: null, LEFT_AT: null, LEFT_BY: null }).to_string();
+        sql("UPDATE river_job SET metadata = {patch metadata $2} WHERE id = $1")
+            .int(job)
+            .text(afresh)
+            .execute(&mut tx)
+            .await?;
         if changes.from_scratch {
             sql("DELETE FROM reflow_checkpoint WHERE job = $1").int(job).execute(&mut tx).await?;
             sql("DELETE FROM reflow_signal WHERE job = $1").int(job).execute(&mut tx).await?;

@@ -14,12 +14,13 @@ use crate::heartbeat::{Beating, Heartbeat};
 use crate::job::{Job, JobId, Status};
 use crate::journal::{Journal, Watcher};
 use crate::kind::Args;
-use crate::lease::{Lease, Next, Outcome};
+use crate::lease::{Lease, Leaver, Next, Outcome};
 use crate::outbox::Outbox;
+use crate::quarantine::{self, Quarantine};
 use crate::query::Glance;
 use crate::router::Router;
 use crate::scribe::{Scribe, persist};
-use crate::sql::{Pool, sql};
+use crate::sql::sql;
 
 pub(crate) struct Claim {
     pub lease: Lease,
@@ -27,12 +28,17 @@ pub(crate) struct Claim {
     pub attempt: u32,
     /// Whether no attempt came before, so that there is nothing to load.
     pub first: bool,
+    /// How many attempts in a row ended with their process.
+    pub crashes: i64,
 }
 
 pub(crate) struct Runner {
     pub router: Router,
     pub heartbeat: Heartbeat,
     pub scribe: Scribe,
+    pub quarantine: Quarantine,
+    /// None outside a worker, where there is nobody to leave a job to.
+    pub leaver: Option<Leaver>,
     /// Cancelled when this process is told to stop.
     pub stopping: CancellationToken,
 }
@@ -42,22 +48,38 @@ pub(crate) struct Ended<'a> {
     pub next: Next,
     pub outcome: Outcome,
     lease: Lease,
-    pool: &'a Pool,
+    runner: &'a Runner,
     _beating: Beating<'a>,
 }
 
 impl Ended<'_> {
     pub(crate) async fn record(self) -> Result<()> {
-        Ok(persist(|| self.lease.end(self.pool, &self.next, &self.outcome)).await?)
+        let Runner { scribe, leaver, .. } = self.runner;
+        Ok(persist(|| self.lease.end(&scribe.pool, &self.next, &self.outcome, *leaver)).await?)
     }
 }
 
 impl Runner {
     pub(crate) async fn attempt(&self, claim: Claim, cancel: &CancellationToken) -> Ended<'_> {
         let (Claim { lease, args, .. }, abort) = (&claim, cancel.child_token());
-        let _beating = self.heartbeat.keep(*lease, duration(args.lease_ms), duration(args.timeout_ms), abort.clone());
-        let (next, outcome) = self.run(&claim, abort).await;
-        Ended { next, outcome, lease: *lease, pool: &self.scribe.pool, _beating }
+        let patience = quarantine::patience(claim.crashes, duration(args.lease_ms));
+        let longest = duration(args.timeout_ms) + patience.unwrap_or_default();
+        let _beating = self.heartbeat.keep(*lease, duration(args.lease_ms), longest, abort.clone());
+        let (next, outcome) = match patience {
+            None => self.run(&claim, abort).await,
+            Some(patience) => self.run_suspect(&claim, abort, patience).await,
+        };
+        Ended { next, outcome, lease: *lease, runner: self, _beating }
+    }
+
+    async fn run_suspect(&self, claim: &Claim, abort: CancellationToken, patience: Duration) -> (Next, Outcome) {
+        let enter = self.quarantine.enter(&self.scribe.pool, claim.lease, patience);
+        match self.stopping.run_until_cancelled(abort.run_until_cancelled(enter)).await.flatten() {
+            // Boxed, or the future of every attempt would have room for two runs.
+            Some(Ok(_trial)) => Box::pin(self.run(claim, abort)).await,
+            Some(Err(error)) => (Next::Requeue, Outcome::because(OutboxError::from(error))),
+            None => (Next::Requeue, Outcome::because("the job was stopped before it started")),
+        }
     }
 
     async fn run(&self, claim: &Claim, abort: CancellationToken) -> (Next, Outcome) {
@@ -65,11 +87,8 @@ impl Runner {
         // Not by the error's kind: a refusal would come back at once, and without its hints.
         let backoff = || self.router.retry.wait(&"failed".into(), attempt);
         let Some(route) = self.router.routes.get(&*args.kind) else {
-            // During a deployment, a worker that knows the kind may get the next attempt.
-            return (
-                Next::Retry(backoff()),
-                Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)),
-            );
+            let next = if self.leaver.is_some() { Next::Leave } else { Next::Retry(backoff()) };
+            return (next, Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)));
         };
         let journal = Arc::new(Journal::new(claim, route.outline.clone(), self.scribe.clone(), abort.clone()));
         if !first {
@@ -77,7 +96,7 @@ impl Runner {
                 Ok(None) => {}
                 Ok(Some(path)) => {
                     let why = "a step on its path was removed, renamed or moved, or has a new namesake";
-                    return (Next::Dead, Outcome::because(misfit(&path, why)));
+                    return (Next::Leave, Outcome::because(misfit(&path, why)));
                 }
                 Err(error) => return (Next::Retry(backoff()), Outcome::because(error)),
             }
@@ -86,7 +105,10 @@ impl Runner {
         let options = (RunOptions::new().extension(journal.clone()).observe(Watcher(journal.clone())))
             .deadline_in(duration(args.timeout_ms))
             .cancel_on(abort.clone().cancelled_owned());
-        let (ran, mut outcome) = (route.run)(&args.input, options).await;
+        let (ran, mut outcome) = match (route.run)(&args.input, options) {
+            Ok(run) => run.await,
+            Err(error) => return (Next::Leave, Outcome::because(error)),
+        };
         let fault = journal.close().await;
         let Err(error) = ran else { return (Next::Complete, outcome) };
         if let Some(fault) = fault {
@@ -123,7 +145,14 @@ impl Outbox {
     pub async fn run(&self, id: JobId, router: &Router, stop: impl Future) -> Result<Job> {
         router.check()?;
         let (heartbeat, scribe) = (Heartbeat::start(&self.pool, false)?, Scribe::start(&self.pool, 1));
-        let runner = Runner { router: router.clone(), heartbeat, scribe, stopping: CancellationToken::new() };
+        let runner = Runner {
+            router: router.clone(),
+            heartbeat,
+            scribe,
+            quarantine: Quarantine::default(),
+            leaver: None,
+            stopping: CancellationToken::new(),
+        };
         let claim = self.claim(id).await?;
         let mut attempt = pin!(runner.attempt(claim, &runner.stopping));
         let stop = async {
@@ -141,17 +170,20 @@ impl Outbox {
     }
 
     async fn claim(&self, id: JobId) -> Result<Claim> {
-        let mut tx = self.pool.begin().await?;
+        let mut link = self.pool.link().await?;
+        let mut tx = link.begin().await?;
         let Glance { job, status, .. } = Glance::lock(id, &mut tx).await?;
         let refusal = OutboxError::WrongStatus { id, status, action: "be run" };
         if status != Status::Queued {
             return Err(refusal);
         }
         let claim = sql("UPDATE river_job SET state = 'running', attempt = attempt + 1, attempted_at = {timestamp}
-             WHERE id = $1 RETURNING {millis attempted_at}, CAST(attempt AS BIGINT), {text args}");
-        let (token, attempt, args): (i64, i64, String) = claim.int(job).first(&mut tx).await?.ok_or(refusal)?;
+             WHERE id = $1 RETURNING {millis attempted_at}, CAST(attempt AS BIGINT), {text args},
+                coalesce(CAST(metadata ->> 'crashes' AS BIGINT), 0)");
+        let (token, attempt, args, crashes): (i64, i64, String, i64) =
+            claim.int(job).first(&mut tx).await?.ok_or(refusal)?;
         let args = decode(&args, format_args!("the record of job {id}"))?;
         tx.commit().await?;
-        Ok(Claim { lease: Lease { job, token }, args, attempt: attempt.try_into().unwrap_or(1), first: false })
+        Ok(Claim { lease: Lease { job, token }, args, attempt: attempt.try_into().unwrap_or(1), first: false, crashes })
     }
 }

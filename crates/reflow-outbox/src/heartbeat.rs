@@ -64,7 +64,7 @@ impl Heartbeat {
         let run = async move {
             let pool = pool.sibling(3);
             stop.run_until_cancelled(keep_beating(&pool, &register, rescues)).await;
-            let _ = tokio::time::timeout(PATIENCE, pool.close()).await;
+            pool.close().await;
         };
         let thread = std::thread::Builder::new().name("reflow-heartbeat".into());
         thread.spawn(move || runtime.block_on(run)).map_err(OutboxError::database)?;

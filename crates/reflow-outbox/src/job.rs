@@ -121,7 +121,7 @@ impl Job {
         }
     }
 
-    /// Why the latest attempt to end did not complete or pause.
+    /// Why the latest attempt to end did not complete or pause, or why a worker left the job to others.
     pub fn cause(&self) -> Option<&str> {
         self.outcome.cause.as_deref()
     }

@@ -14,12 +14,21 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use sqlx::Result;
+use uuid::Uuid;
 
 use crate::codec::{millis, now};
+use crate::quarantine::Blame;
 use crate::sql::{On, Pool, Tx, sql};
 
 pub(crate) const ENDED_BY: &str = "ended_by";
 pub(crate) const OUTCOME: &str = "outcome";
+/// How many attempts in a row ended with their process.
+pub(crate) const CRASHES: &str = "crashes";
+/// When a worker first left the job, and the marks of all that have since.
+pub(crate) const LEFT_AT: &str = "left_at";
+pub(crate) const LEFT_BY: &str = "left_by";
+/// Whether the job was first left `$1` milliseconds ago, or more.
+pub(crate) const OVERDUE: &str = "CAST(metadata ->> 'left_at' AS BIGINT) + $1 <= {now}";
 /// River's mark on a job that was asked to stop.
 pub(crate) const CANCEL_ASKED: &str = "(metadata ->> 'cancel_attempted_at' IS NOT NULL)";
 /// Whether a running job has been silent for longer than its lease.
@@ -60,6 +69,24 @@ pub(crate) struct Wait {
     pub until: Option<i64>,
 }
 
+/// A worker, as one that leaves jobs to others.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Leaver {
+    id: Uuid,
+    /// How long it gives them.
+    pub patience: Duration,
+}
+
+impl Leaver {
+    pub(crate) fn new(patience: Duration) -> Self {
+        Self { id: Uuid::new_v4(), patience }
+    }
+
+    pub(crate) fn mark(self) -> String {
+        format!("<{:x}>", self.id.as_u64_pair().1)
+    }
+}
+
 /// What becomes of a job when an attempt ends.
 #[derive(Debug)]
 pub(crate) enum Next {
@@ -68,43 +95,68 @@ pub(crate) enum Next {
     /// Another attempt after this long, if one is left.
     Retry(Duration),
     Pause(Wait),
-    /// Back to the queue, at no cost in attempts.
+    /// Back to its place in the queue, at no cost in attempts.
     Requeue,
+    /// This worker cannot run the job. As `Requeue`, for the other workers only. It means `Dead` once
+    /// they have had their time, and for an attempt that is not a worker's.
+    Leave,
+    /// Back to its place in the queue, after a crash.
+    Rescue(Blame),
     /// Nothing more until someone asks.
     Hold,
 }
 
+#[derive(sqlx::FromRow)]
+struct Held {
+    is_last: bool,
+    cancelled: bool,
+    queue: String,
+    crashes: i64,
+    left_at: i64,
+    left_by: String,
+    overdue: bool,
+}
+
 impl Lease {
     /// Ends the attempt, unless it has lost its job.
-    pub(crate) async fn end(self, pool: &Pool, next: &Next, outcome: &Outcome) -> Result<()> {
-        let mut tx = pool.begin().await?;
-        self.end_in(&mut tx, next, outcome).await?;
+    pub(crate) async fn end(self, pool: &Pool, next: &Next, outcome: &Outcome, by: Option<Leaver>) -> Result<()> {
+        let mut link = pool.link().await?;
+        let mut tx = link.begin().await?;
+        self.end_in(&mut tx, next, outcome, by).await?;
         tx.commit().await
     }
 
-    async fn end_in(self, tx: &mut Tx, next: &Next, outcome: &Outcome) -> Result<()> {
-        let held: Option<(i64, i64, bool, String)> = sql(format!(
-            "SELECT CAST(attempt AS BIGINT), CAST(max_attempts AS BIGINT), {CANCEL_ASKED}, queue FROM river_job
-             WHERE id = $1 AND state = 'running' AND {{millis attempted_at}} = $2 {{for_update}}"
-        ))
-        .int(self.job)
-        .int(self.token)
-        .first(&mut *tx)
-        .await?;
-        let Some((attempt, attempts, cancelled, queue)) = held else { return Ok(()) };
+    async fn end_in(self, tx: &mut Tx<'_>, next: &Next, outcome: &Outcome, by: Option<Leaver>) -> Result<()> {
+        let held = sql(format!(
+            "SELECT attempt >= max_attempts AS is_last, {CANCEL_ASKED} AS cancelled, queue,
+                coalesce(CAST(metadata ->> '{CRASHES}' AS BIGINT), 0) AS crashes,
+                coalesce(CAST(metadata ->> '{LEFT_AT}' AS BIGINT), {{now}}) AS left_at,
+                coalesce(metadata ->> '{LEFT_BY}', '') AS left_by, coalesce({OVERDUE}, FALSE) AS overdue
+             FROM river_job WHERE id = $2 AND state = 'running' AND {{millis attempted_at}} = $3 {{for_update}}"
+        ));
+        let held = held.int(by.map_or(0, |by| millis(by.patience))).int(self.job).int(self.token);
+        let Some(Held { is_last, cancelled, queue, crashes, left_at, left_by, overdue }) = held.first(&mut *tx).await?
+        else {
+            return Ok(());
+        };
 
         const FINAL: &str = "finalized_at = {timestamp}";
         const NOW: &str = "scheduled_at = {timestamp}";
+        // A job that was run by hand may not have been due.
+        const IN_PLACE: &str =
+            "scheduled_at = CASE WHEN scheduled_at < attempted_at THEN scheduled_at ELSE attempted_at END";
         let mut waiting = None;
         let (state, time, refund) = match next {
             Next::Complete => ("completed", FINAL.into(), 0),
             _ if cancelled => ("cancelled", FINAL.into(), 0),
-            Next::Retry(delay) if attempt < attempts && delay.is_zero() => ("available", NOW.into(), 0),
-            Next::Retry(delay) if attempt < attempts => {
+            Next::Retry(delay) if !is_last && delay.is_zero() => ("available", NOW.into(), 0),
+            Next::Retry(delay) if !is_last => {
                 let due = now() + millis(*delay);
                 ("retryable", scheduled_at(due), 0)
             }
-            Next::Retry(_) | Next::Dead => ("discarded", FINAL.into(), 0),
+            Next::Leave if by.is_some() && !overdue => ("available", IN_PLACE.into(), 1),
+            Next::Rescue(Blame::Shared | Blame::Sole) if !is_last => ("available", IN_PLACE.into(), 0),
+            Next::Retry(_) | Next::Dead | Next::Leave | Next::Rescue(Blame::Sole) => ("discarded", FINAL.into(), 0),
             Next::Pause(wait) if !self.has_signal(tx, wait).await? => {
                 waiting = Some(json!(wait.signals).to_string());
                 match wait.until {
@@ -112,10 +164,21 @@ impl Lease {
                     None => ("pending", NOW.into(), 1),
                 }
             }
-            Next::Pause(_) | Next::Requeue => ("available", NOW.into(), 1),
+            Next::Pause(_) => ("available", NOW.into(), 1),
+            Next::Requeue | Next::Rescue(_) => ("available", IN_PLACE.into(), 1),
             Next::Hold => ("pending", NOW.into(), 1),
         };
-        let metadata = json!({ ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": waiting });
+        let crashes = match next {
+            Next::Requeue | Next::Leave | Next::Rescue(Blame::Waiting) => crashes,
+            Next::Rescue(_) => crashes + 1,
+            _ => 0,
+        };
+        let (left_at, left_by) =
+            by.filter(|_| matches!(next, Next::Leave)).map(|by| (left_at, left_by + &by.mark())).unzip();
+        let metadata = json!({
+            ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": waiting,
+            CRASHES: crashes, LEFT_AT: left_at, LEFT_BY: left_by,
+        });
         sql(format!(
             "UPDATE river_job SET state = '{state}', {time}, attempt = attempt - $2, metadata = {{patch metadata $3}}
              WHERE id = $1"
@@ -132,7 +195,7 @@ impl Lease {
     }
 
     /// A signal that arrived since the graph looked. Senders lock the job's row, as we have.
-    async fn has_signal(self, tx: &mut Tx, wait: &Wait) -> Result<bool> {
+    async fn has_signal(self, tx: &mut Tx<'_>, wait: &Wait) -> Result<bool> {
         let sent: Vec<(String,)> = sql("SELECT name FROM reflow_signal WHERE job = $1").int(self.job).all(tx).await?;
         Ok(sent.iter().any(|(name,)| wait.signals.contains(name)))
     }
@@ -145,16 +208,17 @@ fn scheduled_at(millis: i64) -> String {
 /// Takes a job from a worker whose lease has lapsed. Does nothing to any other job, or to one that
 /// is locked: waiting for it would hold up the rest.
 pub(crate) async fn reclaim(pool: &Pool, job: i64) -> Result<()> {
-    let mut tx = pool.begin().await?;
+    let mut link = pool.link().await?;
+    let mut tx = link.begin().await?;
     let lapsed = sql(format!(
-        "SELECT {{millis attempted_at}}, restart FROM river_job JOIN reflow_job ON job = id
-         WHERE id = $1 AND state = 'running' AND {LAPSED} {{for_update}} {{or_skip}}"
+        "SELECT {{millis attempted_at}}, restart, coalesce(CAST(metadata ->> '{CRASHES}' AS BIGINT), 0), trial
+         FROM river_job JOIN reflow_job ON job = id WHERE id = $1 AND state = 'running' AND {LAPSED} {{for_update}} {{or_skip}}"
     ));
-    if let Some((token, restart)) = lapsed.int(job).first(&mut tx).await? {
-        // It costs an attempt, or a job that kills its worker would go on to kill them all.
-        let next = if restart { Next::Retry(Duration::ZERO) } else { Next::Hold };
+    if let Some((token, restart, crashes, trial)) = lapsed.int(job).first(&mut tx).await? {
+        let lease = Lease { job, token };
+        let next = if restart { Next::Rescue(Blame::of(lease, crashes, trial)) } else { Next::Hold };
         let outcome = Outcome::because("the process that ran the job stopped responding");
-        Lease { job, token }.end_in(&mut tx, &next, &outcome).await?;
+        lease.end_in(&mut tx, &next, &outcome, None).await?;
     }
     tx.commit().await
 }

@@ -3,17 +3,23 @@
 use std::time::{Duration, Instant};
 
 use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
-use sqlx::SqlitePool;
+use sqlx::{PgPool, SqlitePool};
+use tokio::time::timeout;
 
 use crate::error::{OutboxError, Result};
+use crate::link::no_answer;
 use crate::sql::{Pool, Tx, sql};
 
 /// For SQLite and for Postgres. A schema's version is the number of these that it has had.
 ///
 /// River's SQLite migrations rebuild `river_job` and so drop our triggers and index: an upgrade of River
 /// needs an entry here that makes them again.
-const MIGRATIONS: [(&str, &str); 1] =
-    [(include_str!("../migrations/sqlite/001.sql"), include_str!("../migrations/postgres/001.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    (include_str!("../migrations/sqlite/001.sql"), include_str!("../migrations/postgres/001.sql")),
+    (include_str!("../migrations/sqlite/002.sql"), include_str!("../migrations/postgres/002.sql")),
+];
+/// For a whole migration, which may wait for another process's, or rewrite a large table.
+const PATIENCE: Duration = Duration::from_secs(600);
 const VERSION: i64 = MIGRATIONS.len() as i64;
 const READ_VERSION: &str = "SELECT coalesce(max(version), 0) FROM reflow_migration";
 
@@ -30,14 +36,21 @@ pub(crate) async fn migrate(pool: &Pool) -> Result<()> {
             apply(pool.begin().await?).await
         }
         Pool::Postgres(postgres) => {
-            let locker = pool.sibling(1);
-            let mut tx = locker.begin().await?;
-            sql("SET LOCAL idle_in_transaction_session_timeout = '10min'").execute(&mut tx).await?;
-            sql("SELECT pg_advisory_xact_lock(hashtext('reflow_migration'))").execute(&mut tx).await?;
-            PostgresMigrator::new(postgres.clone()).migrate_up().await.map_err(OutboxError::database)?;
-            apply(tx).await
+            timeout(PATIENCE, migrate_postgres(pool, postgres)).await.map_err(|_| no_answer(PATIENCE))?
         }
     }
+}
+
+async fn migrate_postgres(pool: &Pool, postgres: &PgPool) -> Result<()> {
+    let mut link = pool.sibling(1).link().await?;
+    let mut tx = link.begin().await?;
+    sql("SET LOCAL idle_in_transaction_session_timeout = '10min'").execute(&mut tx).await?;
+    // Asking again and again tells a lock that is taken from a connection that is silent.
+    while sql("SELECT pg_try_advisory_xact_lock(hashtext('reflow_migration'))").first(&mut tx).await? != Some((true,)) {
+        tokio::time::sleep(Duration::from_millis(25)).await;
+    }
+    PostgresMigrator::new(postgres.clone()).migrate_up().await.map_err(OutboxError::database)?;
+    apply(tx).await
 }
 
 fn is_current(found: i64) -> Result<bool> {
@@ -73,7 +86,7 @@ async fn prepare_sqlite(pool: &SqlitePool) -> Result<()> {
     migrator.migrate_up().await.map(drop).map_err(OutboxError::database)
 }
 
-async fn apply(mut tx: Tx) -> Result<()> {
+async fn apply(mut tx: Tx<'_>) -> Result<()> {
     sql("CREATE TABLE IF NOT EXISTS reflow_migration (version BIGINT PRIMARY KEY)").execute(&mut tx).await?;
     let (found,) = sql(READ_VERSION).first(&mut tx).await?.unwrap_or((0,));
     is_current(found)?;

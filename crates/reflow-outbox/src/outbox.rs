@@ -11,8 +11,12 @@ use sqlx::{ConnectOptions, Connection, PgPool};
 use crate::error::{OutboxError, Result};
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
+use crate::link::bounded;
 use crate::migrate::migrate;
-use crate::sql::{InTransaction, Pool, either, sql};
+use crate::sql::{InTransaction, Pool, sql};
+
+/// The most jobs in one statement, so that Postgres is not silent for long.
+const BATCH: usize = 5000;
 
 /// Jobs in a database. Cheap to clone.
 #[derive(Clone)]
@@ -29,9 +33,10 @@ impl Outbox {
         let scheme = location.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
         let options = match scheme.as_deref() {
             Some("postgres" | "postgresql") => {
+                // PgBouncer refuses this setting of sqlx's, which changes nothing since Postgres 12.
+                let options = location.parse::<PgConnectOptions>()?.extra_float_digits(None);
                 // A pool would retry a refused connection for 30 seconds, and then not say why.
-                let options: PgConnectOptions = location.parse()?;
-                options.connect().await?.close().await?;
+                bounded(async { options.connect().await?.close().await }).await??;
                 return Self::new(PgPool::connect_lazy_with(options)).await;
             }
             Some("sqlite") => location.parse()?,
@@ -76,7 +81,8 @@ impl Outbox {
     /// Enqueues all of the jobs or none, and returns their ids in order.
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<JobId>> {
         let jobs = check_all(jobs)?;
-        let mut tx = self.pool.begin().await?;
+        let mut link = self.pool.link().await?;
+        let mut tx = link.begin().await?;
         let ids = self.insert((&mut tx).into(), jobs).await?;
         tx.commit().await?;
         Ok(ids)
@@ -101,9 +107,6 @@ impl Outbox {
     }
 
     pub(crate) async fn insert(&self, mut tx: InTransaction<'_, '_>, jobs: Vec<CheckedJob>) -> Result<Vec<JobId>> {
-        if jobs.is_empty() {
-            return Ok(Vec::new());
-        }
         // River refuses a key that comes twice in one batch.
         let (mut distinct, mut by_key, mut places) = (Vec::new(), HashMap::new(), Vec::new());
         for job in jobs {
@@ -116,16 +119,25 @@ impl Outbox {
             }
             places.push(place);
         }
-        let request = self.river.insert_many::<crate::kind::Args, _>(distinct);
-        let rows = either!(InTransaction, &mut tx, tx => request.tx(&mut **tx).await).map_err(OutboxError::river)?;
-        sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep)
-             SELECT id, args ->> 'uuid', args ->> 'kind', CAST(args ->> 'lease_ms' AS BIGINT),
-                 CAST(args ->> 'restart' AS BOOLEAN), CAST(args ->> 'keep' AS BOOLEAN)
-             FROM river_job WHERE id {in $1}")
-        .ints(rows.iter().filter(|row| !row.unique_skipped_as_duplicate).map(|row| row.id()))
-        .execute(&mut tx)
-        .await?;
-        Ok(places.into_iter().map(|place| rows[place].job.args.uuid).collect())
+        let (mut ids, mut distinct) = (Vec::new(), distinct.into_iter());
+        while distinct.len() > 0 {
+            let request =
+                self.river.insert_many::<crate::kind::Args, _>(distinct.by_ref().take(BATCH).collect::<Vec<_>>());
+            let rows = match &mut tx {
+                InTransaction::Sqlite(tx) => request.tx(&mut **tx).await,
+                InTransaction::Postgres(tx) => bounded(request.tx(&mut **tx).into_future()).await?,
+            };
+            let rows = rows.map_err(OutboxError::river)?;
+            sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep)
+                 SELECT id, args ->> 'uuid', args ->> 'kind', CAST(args ->> 'lease_ms' AS BIGINT),
+                     CAST(args ->> 'restart' AS BOOLEAN), CAST(args ->> 'keep' AS BOOLEAN)
+                 FROM river_job WHERE id {in $1}")
+            .ints(rows.iter().filter(|row| !row.unique_skipped_as_duplicate).map(|row| row.id()))
+            .execute(&mut tx)
+            .await?;
+            ids.extend(rows.iter().map(|row| row.job.args.uuid));
+        }
+        Ok(places.into_iter().map(|place| ids[place]).collect())
     }
 }
 

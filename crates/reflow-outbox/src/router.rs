@@ -14,7 +14,8 @@ use crate::outline::Outline;
 
 /// How a run ended, and what it leaves behind.
 type Ran = (reflow_core::Result<()>, Outcome);
-type Run = dyn Fn(&str, RunOptions) -> BoxFuture<'static, Ran> + Send + Sync;
+/// Fails if the input does not decode.
+type Run = dyn Fn(&str, RunOptions) -> Result<BoxFuture<'static, Ran>> + Send + Sync;
 
 #[derive(Clone)]
 pub(crate) struct Route {
@@ -43,9 +44,9 @@ impl Router {
     pub fn route<I: Payload, O: Payload>(mut self, kind: Kind<I, O>, node: impl Node<I, O> + 'static) -> Self {
         let outline = Arc::new(Outline::of(&node.shape()));
         let node = Arc::new(node);
-        let run = Arc::new(move |input: &str, options| -> BoxFuture<'static, Ran> {
-            let input = decode(input, format_args!("the input of this {:?} job", kind.name()));
-            Box::pin(run(node.clone(), input, options))
+        let run = Arc::new(move |input: &str, options| -> Result<BoxFuture<'static, Ran>> {
+            let input = decode(input, format_args!("the input of this {:?} job", kind.name()))?;
+            Ok(Box::pin(run(node.clone(), input, options)))
         });
         if self.routes.insert(kind.name(), Route { run, outline }).is_some() {
             self.twice = Some(kind.name());
@@ -64,25 +65,15 @@ impl Router {
     }
 }
 
-async fn run<I: Payload, O: Payload>(
-    node: Arc<impl Node<I, O>>,
-    input: Result<Envelope<I>>,
-    options: RunOptions,
-) -> Ran {
-    let (error, context) = match input {
-        Err(error) => (reflow_core::Error::permanent(error), None),
-        Ok(input) => match options.run(&*node, input).await {
-            Ok(output) => match encode(&output, "the job's output", RESULT_LIMIT) {
-                Ok(text) => return (Ok(()), Outcome { cause: None, envelope: Some(raw(text)) }),
-                Err(error) => (reflow_core::Error::permanent(error), Some(output.map(drop))),
-            },
-            Err(failure) => {
-                let (error, context) = failure.into_envelope().into_parts();
-                (error, Some(context))
-            }
+async fn run<I: Payload, O: Payload>(node: Arc<impl Node<I, O>>, input: Envelope<I>, options: RunOptions) -> Ran {
+    let (error, context) = match options.run(&*node, input).await {
+        Ok(output) => match encode(&output, "the job's output", RESULT_LIMIT) {
+            Ok(text) => return (Ok(()), Outcome { cause: None, envelope: Some(raw(text)) }),
+            Err(error) => (reflow_core::Error::permanent(error), output.map(drop)),
         },
+        Err(failure) => failure.into_envelope().into_parts(),
     };
-    let envelope = context.and_then(|context| encode(&context, "the job's trace", RESULT_LIMIT).ok()).map(raw);
+    let envelope = encode(&context, "the job's trace", RESULT_LIMIT).ok().map(raw);
     let outcome = Outcome { cause: Some(format!("{error:?}")), envelope };
     (Err(error), outcome)
 }

@@ -4,9 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::lease::Lease;
+use crate::link::Link;
 use crate::sql::{On, Pool, Tx, sql};
 
 /// No row for an attempt that has lost its job. Otherwise it holds off a rescue until the commit.
@@ -107,7 +109,8 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
         write.entry.iter().len() + write.voids.len() + write.takes.iter().len() + write.lines.iter().len()
     });
     // One statement needs no transaction, which saves two round trips.
-    let mut tx = if statements.sum::<usize>() > 1 { Some(pool.begin().await?) } else { None };
+    let mut link = if statements.sum::<usize>() > 1 { Some(pool.link().await?) } else { None };
+    let mut tx = OptionFuture::from(link.as_mut().map(Link::begin)).await.transpose()?;
     let mut leases_held = Vec::with_capacity(batch.len());
     for Order { lease, write, .. } in batch {
         let fenced = |text: String| sql(text).int(lease.job).int(lease.token);
@@ -141,6 +144,6 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
     Ok(leases_held)
 }
 
-fn on<'a>(pool: &'a Pool, tx: &'a mut Option<Tx>) -> On<'a> {
+fn on<'a>(pool: &'a Pool, tx: &'a mut Option<Tx<'_>>) -> On<'a> {
     tx.as_mut().map_or(pool.into(), On::from)
 }

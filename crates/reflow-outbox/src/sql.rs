@@ -2,13 +2,18 @@
 
 use std::borrow::Cow;
 
+use riverqueue::database::{PostgresDatabase, PostgresReindexConfig};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
 use sqlx::{AssertSqlSafe, FromRow, PgPool, Postgres, Sqlite, SqlitePool, Transaction};
 
+use crate::link::{Borrowed, Link, bounded};
+
 /// What the dialects spell differently: name, SQLite, Postgres. A statement writes `{name a b}`.
 /// Times cross the boundary as milliseconds since 1970.
-const MACROS: [(&str, &str, &str); 12] = [
+const MACROS: [(&str, &str, &str); 15] = [
+    // SQL's own empty braces.
+    ("", "{}", "{}"),
     (
         "now",
         "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
@@ -29,6 +34,8 @@ const MACROS: [(&str, &str, &str); 12] = [
         "IN (SELECT value FROM json_each(#0))",
         "IN (SELECT CAST(value AS BIGINT) FROM json_array_elements_text(CAST(#0 AS json)))",
     ),
+    ("among", "IN (SELECT id FROM #0)", "= ANY(ARRAY(SELECT id FROM #0))"),
+    ("list", "jsonb_array(#0)", "ARRAY[#0]"),
     // A SQLite transaction of ours holds the database's only write lock from its start.
     ("for_update", "", "FOR NO KEY UPDATE OF river_job"),
     ("by_lease", "INDEXED BY reflow_held", ""),
@@ -69,20 +76,6 @@ macro_rules! either {
 pub(crate) use either;
 
 impl Pool {
-    pub(crate) async fn begin(&self) -> sqlx::Result<Tx> {
-        // Else a machine that vanishes in a transaction keeps its job locked until TCP gives up.
-        const WITH_TIME_LIMIT: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'";
-        let pool = self.clone();
-        // In a task, since a `begin` that is dropped can return its connection in a transaction.
-        let begin = tokio::spawn(async move {
-            match pool {
-                Self::Sqlite(pool) => pool.begin_with("BEGIN IMMEDIATE").await.map(Tx::Sqlite),
-                Self::Postgres(pool) => pool.begin_with(WITH_TIME_LIMIT).await.map(Tx::Postgres),
-            }
-        });
-        begin.await.map_err(std::io::Error::from)?
-    }
-
     /// A pool with the same settings and hooks, which this one's users cannot exhaust.
     pub(crate) fn sibling(&self, size: u32) -> Self {
         match self {
@@ -108,23 +101,35 @@ impl Pool {
     }
 
     pub(crate) fn river(&self) -> riverqueue::ClientBuilder {
-        either!(Self, self, pool => riverqueue::Client::builder(pool)).fetch_cooldown(riverqueue::FETCH_COOLDOWN_MIN)
+        let river = match self {
+            Self::Sqlite(pool) => riverqueue::Client::builder(pool),
+            Self::Postgres(pool) => {
+                riverqueue::Client::builder(PostgresDatabase::new(pool.clone()).with_reindex(reindex()))
+            }
+        };
+        river.fetch_cooldown(riverqueue::FETCH_COOLDOWN_MIN)
     }
+}
 
-    pub(crate) async fn close(&self) {
-        either!(Self, self, pool => pool.close().await);
-    }
+/// River's daily rebuild, without the indexes that our schema drops.
+fn reindex() -> PostgresReindexConfig {
+    let all = PostgresReindexConfig::default();
+    let dropped = ["river_job_args_index", "river_job_metadata_index"];
+    all.clone().with_index_names(all.index_names().iter().filter(|name| !dropped.contains(&name.as_str())))
 }
 
 /// A transaction of our own.
-pub(crate) enum Tx {
-    Sqlite(Transaction<'static, Sqlite>),
-    Postgres(Transaction<'static, Postgres>),
+pub(crate) enum Tx<'c> {
+    Sqlite(Transaction<'c, Sqlite>),
+    Postgres(Transaction<'c, Postgres>),
 }
 
-impl Tx {
+impl Tx<'_> {
     pub(crate) async fn commit(self) -> sqlx::Result<()> {
-        either!(Self, self, tx => tx.commit().await)
+        match self {
+            Self::Sqlite(tx) => tx.commit().await,
+            Self::Postgres(tx) => bounded(tx.commit()).await?,
+        }
     }
 }
 
@@ -149,27 +154,40 @@ impl<'a, 'c> From<&'a mut Transaction<'c, Postgres>> for InTransaction<'a, 'c> {
     }
 }
 
-impl<'a> From<&'a mut Tx> for InTransaction<'a, 'static> {
-    fn from(tx: &'a mut Tx) -> Self {
+impl<'a, 'c> From<&'a mut Tx<'c>> for InTransaction<'a, 'c> {
+    fn from(tx: &'a mut Tx<'c>) -> Self {
         either!(Tx, tx, tx => tx.into())
     }
 }
 
 /// Where a statement runs.
 pub(crate) enum On<'a> {
-    Pool(&'a Pool),
+    SqlitePool(&'a SqlitePool),
+    PgPool(&'a PgPool),
     Sqlite(&'a mut sqlx::SqliteConnection),
     Postgres(&'a mut sqlx::PgConnection),
 }
 
 impl<'a> From<&'a Pool> for On<'a> {
     fn from(pool: &'a Pool) -> Self {
-        Self::Pool(pool)
+        match pool {
+            Pool::Sqlite(pool) => Self::SqlitePool(pool),
+            Pool::Postgres(pool) => Self::PgPool(pool),
+        }
     }
 }
 
-impl<'a> From<&'a mut Tx> for On<'a> {
-    fn from(tx: &'a mut Tx) -> Self {
+impl<'a> From<&'a mut Link> for On<'a> {
+    fn from(link: &'a mut Link) -> Self {
+        match link {
+            Link::Sqlite(pool) => Self::SqlitePool(pool),
+            Link::Postgres(borrowed) => Self::Postgres(&mut borrowed.connection),
+        }
+    }
+}
+
+impl<'a> From<&'a mut Tx<'_>> for On<'a> {
+    fn from(tx: &'a mut Tx<'_>) -> Self {
         match tx {
             Tx::Sqlite(tx) => Self::Sqlite(tx),
             Tx::Postgres(tx) => Self::Postgres(tx),
@@ -205,19 +223,28 @@ pub(crate) fn sql<'a>(template: impl Into<Cow<'static, str>>) -> Sql<'a> {
 macro_rules! run {
     ($statement:ident, $on:ident, $build:path, $method:ident, $then:expr) => {
         match $on.into() {
-            On::Pool(Pool::Sqlite(pool)) => run!(@ $statement, true, $build, $method, pool, $then),
-            On::Pool(Pool::Postgres(pool)) => run!(@ $statement, false, $build, $method, pool, $then),
-            On::Sqlite(connection) => run!(@ $statement, true, $build, $method, connection, $then),
-            On::Postgres(connection) => run!(@ $statement, false, $build, $method, connection, $then),
+            On::SqlitePool(pool) => run!(@ $statement, true, $build).$method(pool).await.map($then),
+            On::Sqlite(connection) => run!(@ $statement, true, $build).$method(connection).await.map($then),
+            On::Postgres(connection) => bounded(run!(@ $statement, false, $build).$method(connection)).await?.map($then),
+            On::PgPool(pool) => {
+                // A read that got no answer can safely be asked again, on another connection.
+                let mut may_repeat = $statement.template.starts_with("SELECT");
+                loop {
+                    let mut borrowed = Borrowed::from(pool).await?;
+                    match bounded(run!(@ $statement, false, $build).$method(&mut *borrowed.connection)).await {
+                        Err(_) if may_repeat => may_repeat = false,
+                        answer => break answer?.map($then),
+                    }
+                }
+            }
         }
     };
-    (@ $statement:ident, $sqlite:literal, $build:path, $method:ident, $executor:ident, $then:expr) => {{
+    (@ $statement:ident, $sqlite:literal, $build:path) => {{
         let query = $build(AssertSqlSafe(expand(&$statement.template, $sqlite)));
-        let query = $statement.args.iter().fold(query, |query, arg| match arg {
+        $statement.args.iter().fold(query, |query, arg| match arg {
             Arg::Int(number) => query.bind(number),
             Arg::Text(text) => query.bind(&**text),
-        });
-        query.$method($executor).await.map($then)
+        })
     }};
 }
 
@@ -270,4 +297,16 @@ fn expand(template: &str, sqlite: bool) -> String {
         text.push_str(&holes.fold(body, |body, (hole, word)| body.replace(hole, word)));
     }
     text
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn river_rebuilds_no_index_that_the_schema_drops() {
+        let schema = include_str!("../migrations/postgres/001.sql");
+        let dropped = schema.lines().find(|line| line.starts_with("DROP INDEX")).unwrap();
+        let config = super::reindex();
+        assert!(config.index_names().iter().any(|name| name == "river_job_prioritized_fetching_index"));
+        assert!(config.index_names().iter().all(|name| !dropped.contains(name)), "{config:?}");
+    }
 }

@@ -4,23 +4,31 @@ use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::time::Duration;
 
-use riverqueue::{MaintenanceConfig, QueueConfig, Retention, RunHandle, WorkContext, WorkOutcome, Workers};
+use futures::future::join_all;
+use riverqueue::{MaintenanceConfig, Retention, RunHandle, WorkContext, WorkOutcome, Workers};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
 use crate::error::{OutboxError, Result};
+use crate::fetch::{Fetcher, POLL};
 use crate::heartbeat::Heartbeat;
 use crate::kind::{Args, DEFAULT_QUEUE, NewJob, check_queue};
-use crate::lease::{ENDED_BY, Lease, Next, OUTCOME};
+use crate::lease::{CRASHES, ENDED_BY, Lease, Leaver, Next, OUTCOME};
+use crate::link::{SILENCE, no_answer};
 use crate::outbox::Outbox;
+use crate::quarantine::Quarantine;
 use crate::router::Router;
 use crate::schedule::Schedule;
 use crate::scribe::Scribe;
 use crate::sql::Pool;
 
-const POLL: Duration = Duration::from_millis(250);
+/// How long River may take to start or to stop: time enough to get over one silent connection.
+const PATIENCE: Duration = SILENCE.saturating_mul(2);
+/// About as many connections to Postgres as River uses at once.
+const RIVERS_SHARE: u32 = 4;
 const NEVER: Duration = Duration::from_hours(50 * 365 * 24);
 
 impl Outbox {
@@ -33,6 +41,7 @@ impl Outbox {
             schedules: Vec::new(),
             retention: Duration::from_hours(7 * 24),
             grace: Duration::from_secs(10),
+            leave_for: Duration::from_hours(24),
         }
     }
 }
@@ -46,6 +55,7 @@ pub struct WorkerOptions {
     schedules: Vec<Result<Schedule>>,
     retention: Duration,
     grace: Duration,
+    leave_for: Duration,
 }
 
 impl WorkerOptions {
@@ -58,6 +68,7 @@ impl WorkerOptions {
 
     /// Enqueues `job` at each tick of `cron`, once among all the workers that have a schedule of
     /// this name. Ticks that pass while none of them is up make one job, when the first returns.
+    /// A changed `cron` starts afresh, from its next tick.
     ///
     /// `cron` has five fields, or six with the seconds first, or is a word such as `@hourly` or
     /// `@daily`. It is in UTC, unless it starts with a zone: `CRON_TZ=Europe/Paris 0 9 * * *`.
@@ -81,9 +92,17 @@ impl WorkerOptions {
         self
     }
 
+    /// A worker leaves a job that it cannot run to the others: one whose kind has no route here, or
+    /// whose input or checkpoints do not fit the graph. If none has run it after this long, it becomes
+    /// a dead letter. The shortest time among a queue's workers counts. Default: 24 hours.
+    pub fn leave_for(mut self, time: Duration) -> Self {
+        self.leave_for = time;
+        self
+    }
+
     /// Starts taking jobs, in tasks on the current runtime.
     pub async fn start(self) -> Result<Worker> {
-        let Self { outbox, router, mut queues, schedules, retention, grace } = self;
+        let Self { outbox, router, mut queues, schedules, retention, grace, leave_for } = self;
         router.check()?;
         let schedules = schedules.into_iter().collect::<Result<Vec<_>>>()?;
         let mut names = HashSet::new();
@@ -93,25 +112,30 @@ impl WorkerOptions {
         if queues.is_empty() {
             queues.insert(DEFAULT_QUEUE.into(), 100);
         }
-
-        // On SQLite this is one connection, so writers queue for it rather than sleep on the lock.
-        let pool = outbox.pool.sibling(outbox.pool.writers());
-        let stopping = CancellationToken::new();
-        let mut workers = Workers::new();
-        let (heartbeat, scribe) = (Heartbeat::start(&pool, true)?, Scribe::start(&pool, pool.writers().div_ceil(2)));
-        let runner = Runner { router, heartbeat, scribe, stopping: stopping.clone() };
-        workers.add(runner).map_err(OutboxError::river)?;
-        let mut river = pool.river().workers(workers).without_job_timeout().maintenance(maintenance());
-        for (name, concurrency) in queues {
-            check_queue(&name)?;
-            if !(1..=riverqueue::QUEUE_NUM_WORKERS_MAX).contains(&concurrency) {
+        for (name, concurrency) in &queues {
+            check_queue(name)?;
+            if !(1..=riverqueue::QUEUE_NUM_WORKERS_MAX).contains(concurrency) {
                 return Err(OutboxError::invalid(format!(
                     "queue {name:?} needs a concurrency from 1 to 10,000, not {concurrency}"
                 )));
             }
-            river = river.queue(name, QueueConfig::new(concurrency).with_fetch_poll_interval(POLL));
         }
-        let river = river.build().map_err(OutboxError::river)?;
+
+        let [pool, rivers_pool] = pools(&outbox.pool);
+        let (leaver, stopping) = (Leaver::new(leave_for), CancellationToken::new());
+        let runner = Runner {
+            router,
+            heartbeat: Heartbeat::start(&pool, true)?,
+            scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(2)),
+            quarantine: Quarantine::default(),
+            leaver: Some(leaver),
+            stopping: stopping.clone(),
+        };
+        let mut workers = Workers::new();
+        workers.add(runner).map_err(OutboxError::river)?;
+        let fetcher = Fetcher::new(pool.clone(), leaver, queues);
+        let river = rivers_pool.river().workers(workers).without_job_timeout().maintenance(maintenance());
+        let client = fetcher.install(river).build().map_err(OutboxError::river)?;
 
         let mut chores = JoinSet::new();
         for schedule in schedules {
@@ -119,9 +143,24 @@ impl WorkerOptions {
             chores.spawn(schedule.follow(outbox.clone()));
         }
         chores.spawn(clean(outbox.pool, retention));
-        let mut river = river.start().map_err(OutboxError::river)?;
-        river.wait_ready().await.map_err(OutboxError::river)?;
-        Ok(Worker { stopping: stopping.drop_guard(), river, chores, pool, grace })
+        let mut river = client.start().map_err(OutboxError::river)?;
+        chores.spawn(fetcher.restart_stalled(client));
+        timeout(PATIENCE, river.wait_ready()).await.map_err(|_| no_answer(PATIENCE))?.map_err(OutboxError::river)?;
+        Ok(Worker { stopping: stopping.drop_guard(), river, chores, pools: [pool, rivers_pool], grace })
+    }
+}
+
+/// A pool for the worker's own statements, and one for River's.
+fn pools(users: &Pool) -> [Pool; 2] {
+    match users {
+        // One connection, so that writers queue for it rather than sleep on the lock.
+        Pool::Sqlite(_) => {
+            let pool = users.sibling(1);
+            [pool.clone(), pool]
+        }
+        // When River gives up on a silent connection, that keeps its place in the pool. So River gets
+        // far more places than it opens connections.
+        Pool::Postgres(_) => [users.sibling(users.writers().saturating_sub(RIVERS_SHARE).max(4)), users.sibling(256)],
     }
 }
 
@@ -157,7 +196,8 @@ impl riverqueue::Worker<Args> for Runner {
         let riverqueue::Job { args, row, .. } = job;
         let lease = Lease { job: row.id, token: row.attempted_at.unwrap_or_default().as_millisecond() };
         let first = !row.metadata.contains_key(ENDED_BY);
-        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first };
+        let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
+        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes };
         drop(row);
         let ended = self.attempt(claim, river.cancellation_token()).await;
 
@@ -181,22 +221,24 @@ pub struct Worker {
     stopping: DropGuard,
     river: RunHandle,
     chores: JoinSet<()>,
-    pool: Pool,
+    pools: [Pool; 2],
     grace: Duration,
 }
 
 impl Worker {
     /// Takes no more jobs, and gives running ones their [grace](WorkerOptions::grace). Those that
-    /// are still running then go back to their queue, at no cost in attempts.
+    /// are still running then go back to their place in the queue, at no cost in attempts.
+    ///
+    /// It fails if the database has not taken their ends 30 seconds later. Their leases then lapse.
     pub async fn shutdown(mut self) -> Result<()> {
         drop(self.stopping);
         self.chores.shutdown().await;
-        let stopped = match tokio::time::timeout(self.grace, self.river.stop()).await {
-            Ok(stopped) => stopped,
-            Err(_) => self.river.stop_and_cancel().await,
+        let stopped = match timeout(self.grace, self.river.stop()).await {
+            Err(_) => timeout(PATIENCE, self.river.stop_and_cancel()).await,
+            stopped => stopped,
         };
-        self.pool.close().await;
-        stopped.map_err(OutboxError::river)
+        join_all(self.pools.iter().map(Pool::close)).await;
+        stopped.map_err(|_| no_answer(PATIENCE))?.map_err(OutboxError::river)
     }
 }
 

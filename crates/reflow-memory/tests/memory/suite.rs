@@ -156,6 +156,16 @@ async fn another_embedder_is_refused(place: Place) {
     assert_eq!(texts(&store, "n", Query::new("kept")).await, ["kept"]);
 }
 
+#[cfg(feature = "postgres")]
+#[tokio::test]
+#[ignore = "needs scripts/test-services"]
+async fn a_store_works_behind_a_stock_pgbouncer() {
+    let bouncer = std::env::var("REFLOW_TEST_PGBOUNCER_URL").expect("run through scripts/test-services");
+    let Place::Database(direct) = Place::postgres().await else { unreachable!() };
+    let url = format!("{bouncer}?dbname={}", direct.rsplit_once('/').unwrap().1);
+    finds_the_closest_first_within_limit_and_threshold(Place::Database(url)).await;
+}
+
 async fn a_later_schema_is_refused(place: Place) {
     place.open(numbers()).await.unwrap();
     place.sql("UPDATE reflow_memory_meta SET version = 2").await;

@@ -75,12 +75,12 @@ async fn an_attempt_past_its_timeout_fails(db: Db) {
 
 async fn an_unknown_kind_is_kept_and_named(db: Db) {
     let new = Kind::<u32, u32>::new("brand-new");
-    let _worker = db.serve(echo()).await;
+    let _worker = db.worker(router(echo())).leave_for(Duration::ZERO).start().await.unwrap();
     let id = db.enqueue(new.job(21).attempts(2)).await.unwrap();
     let job = db.wait(id).await.unwrap();
     assert_eq!(
         (job.status, job.attempts, job.cause()),
-        (Status::Dead, 2, Some(r#"no route for jobs of kind "brand-new""#))
+        (Status::Dead, 1, Some(r#"no route for jobs of kind "brand-new""#))
     );
 
     db.resend_with(id, Resend::default().queue("mine")).await.unwrap();
@@ -90,7 +90,7 @@ async fn an_unknown_kind_is_kept_and_named(db: Db) {
 
 async fn an_input_that_no_longer_decodes_is_kept_and_can_be_replaced(db: Db) {
     let old = Kind::<u32, String>::new(TEXT.name());
-    let _worker = db.serve(echo()).await;
+    let _worker = db.worker(router(echo())).leave_for(Duration::ZERO).start().await.unwrap();
     let id = db.enqueue(old.job(7)).await.unwrap();
     let job = db.wait(id).await.unwrap();
     assert_eq!((job.status, job.input(old).unwrap().value), (Status::Dead, 7));

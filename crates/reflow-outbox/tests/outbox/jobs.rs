@@ -248,8 +248,15 @@ async fn finished_jobs_expire_but_not_dead_letters_or_kept_ones(db: Db) {
     assert_eq!((db.count("reflow_checkpoint").await, db.count("reflow_job").await), (2, 3));
 }
 
+async fn a_large_batch_keeps_its_order_and_its_keys(db: Db) {
+    let jobs = (0..5002).map(|n| job(&n.to_string()).key((n % 5001).to_string()));
+    let ids = db.enqueue_all(jobs).await.unwrap();
+    assert_eq!((db.count("reflow_job").await, ids[5001]), (5001, ids[0]));
+    assert_eq!(db.job(ids[5000]).await.unwrap().input(TEXT).unwrap().value, "5000");
+}
+
 async fn each_tick_fires_once_among_workers(db: Db) {
-    db.execute("INSERT INTO reflow_schedule VALUES ('missed', 0)").await;
+    db.execute("INSERT INTO reflow_schedule (name, last_tick) VALUES ('missed', 1)").await;
     let start = async || {
         let worker = db.worker(router(echo())).schedule(
             "missed",
@@ -281,5 +288,6 @@ on_both!(
     run_takes_the_given_job_and_no_other,
     a_log_is_read_while_it_grows_across_attempts,
     finished_jobs_expire_but_not_dead_letters_or_kept_ones,
+    a_large_batch_keeps_its_order_and_its_keys,
     each_tick_fires_once_among_workers,
 );

@@ -11,16 +11,17 @@ fn job() -> NewJob {
     TEXT.job(String::new())
 }
 
-async fn a_crash_costs_an_attempt_so_a_job_cannot_kill_workers_for_ever(db: Db) {
+async fn a_crash_costs_an_attempt_but_not_the_last(db: Db) {
     let gate = Gate::new();
     let ids = db.enqueue_all([job().lease(SECOND), job().lease(SECOND).attempts(1)]).await.unwrap();
     for id in &ids {
         db.crash(*id, &router(gate.node()), gate.reached()).await;
     }
     let _worker = db.serve(echo()).await;
-    let (resumed, dead) = (db.wait(ids[0]).await.unwrap(), db.wait(ids[1]).await.unwrap());
-    assert_eq!((resumed.status, resumed.attempts), (Status::Completed, 2));
-    assert_eq!((dead.status, dead.cause()), (Status::Dead, Some("the process that ran the job stopped responding")));
+    for (id, attempts) in ids.into_iter().zip([2, 1]) {
+        let resumed = db.wait(id).await.unwrap();
+        assert_eq!((resumed.status, resumed.attempts), (Status::Completed, attempts));
+    }
 }
 
 async fn a_job_that_blocks_its_runtime_past_its_lease_keeps_the_job(db: Db) {
@@ -172,7 +173,7 @@ async fn by_default_a_crashed_job_resumes_within_a_minute_and_a_slow_one_is_left
 }
 
 on_both!(
-    a_crash_costs_an_attempt_so_a_job_cannot_kill_workers_for_ever,
+    a_crash_costs_an_attempt_but_not_the_last,
     a_job_that_blocks_its_runtime_past_its_lease_keeps_the_job,
     a_stale_worker_can_neither_finish_nor_fail_nor_checkpoint,
     a_stale_worker_cannot_replace_a_finished_jobs_output,

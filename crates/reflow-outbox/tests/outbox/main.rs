@@ -21,13 +21,16 @@ macro_rules! on_both {
 }
 
 mod checkpoints;
+mod connections;
 mod failures;
 #[cfg(unix)]
 mod faults;
 mod jobs;
 mod leases;
+mod proxy;
 #[cfg(unix)]
 mod server;
 mod signals;
 mod storage;
 mod support;
+mod workers;

@@ -111,7 +111,7 @@ impl Db {
     }
 }
 
-async fn new_postgres_database() -> String {
+pub async fn new_postgres_database() -> String {
     let server = std::env::var("REFLOW_TEST_POSTGRES_URL").expect("REFLOW_TEST_POSTGRES_URL is not set");
     let name = format!("outbox_{}", uuid::Uuid::new_v4().simple());
     let mut connection = PgConnection::connect(&server).await.unwrap();
