@@ -82,7 +82,7 @@ impl Fetcher {
         let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else { return Ok(Vec::new()) };
         let columns = match self.pool {
             Pool::Sqlite(_) => SQLITE_JOB_COLUMNS.into(),
-            Pool::Postgres(_) => postgres_job_projection("river_job"),
+            Pool::Postgres(_) => postgres_job_projection("river_job") + ", FALSE AS unique_skipped_as_duplicate",
         };
         // Postgres expects nearly every row to pass a NOT LIKE, and so keeps to River's index.
         let claim = sql(format!(
