@@ -27,7 +27,7 @@ use crate::sql::Pool;
 
 /// How long River may take to start or to stop: time enough to get over one silent connection.
 const PATIENCE: Duration = SILENCE.saturating_mul(2);
-/// About as many connections to Postgres as River uses at once.
+/// How many of a worker's connections to Postgres are set aside for River.
 const RIVERS_SHARE: u32 = 4;
 const NEVER: Duration = Duration::from_hours(50 * 365 * 24);
 

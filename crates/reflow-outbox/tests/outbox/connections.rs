@@ -73,7 +73,6 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
             proxy.swallowed().await;
         }
         worker.shutdown().await.unwrap();
-        println!("{case}: done");
     };
     patiently(async { _ = join_all(cases.map(check)).await }).await;
 }
