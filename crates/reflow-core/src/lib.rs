@@ -28,6 +28,7 @@
 //! | `fast-clock` | yes | Step timing from the processor's counter |
 //! | `limit` | no | `Limit`: rate and concurrency limits that nodes share |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
+//! | `journal` | no | Steps that are done once: what checkpoints, waits and caches stand on |
 //! | `tracing` | no | A `tracing` span for every step |
 
 mod boxed;
@@ -42,6 +43,7 @@ mod executor;
 mod ext;
 mod failure;
 mod hint;
+mod journal;
 mod mermaid;
 mod name;
 mod node;
@@ -80,6 +82,7 @@ pub use executor::MAX_DEPTH;
 pub use ext::NodeExt;
 pub use failure::Failure;
 pub use hint::Hint;
+pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Wait};
 pub use name::Name;
 pub use node::{Node, Role, Settled};
 pub use observe::{Event, Events, Observer, events};

@@ -189,11 +189,17 @@ struct EnvelopeForm<Value, Hints, Tags, Steps> {
     position: Option<u64>,
 }
 
+impl<T> Envelope<T> {
+    /// Its serial form, with this in the place of its value.
+    pub(crate) fn form(&self, value: impl Serialize) -> impl Serialize {
+        let (hints, tags) = (Vec::from_iter(self.hints()), BTreeMap::from_iter(self.tags()));
+        EnvelopeForm { value, hints, tags, trace: self.trace(), position: self.position() }
+    }
+}
+
 impl<T: Serialize> Serialize for Envelope<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (hints, tags) = (Vec::from_iter(self.hints()), BTreeMap::from_iter(self.tags()));
-        EnvelopeForm { value: &self.value, hints, tags, trace: self.trace(), position: self.position() }
-            .serialize(serializer)
+        self.form(&self.value).serialize(serializer)
     }
 }
 

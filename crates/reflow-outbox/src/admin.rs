@@ -26,7 +26,8 @@ pub struct Resend {
 }
 
 impl Resend {
-    /// Replaces the input, with its hints and tags. Checkpointed steps still do not run again.
+    /// Replaces the input, with its hints and tags. A finished step is not run again: if its own input
+    /// changes with it, the job dies and names the step.
     pub fn input<I: Payload, O>(mut self, kind: Kind<I, O>, input: impl Into<Envelope<I>>) -> Self {
         self.input = Some((kind.name(), kind.encode(input.into())));
         self

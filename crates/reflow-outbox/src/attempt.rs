@@ -8,11 +8,10 @@ use reflow_core::{ErrorKind, RunOptions};
 use tokio_util::sync::CancellationToken;
 
 use crate::codec::{decode, duration};
-use crate::durable::misfit;
 use crate::error::{OutboxError, Result};
 use crate::heartbeat::{Beating, Heartbeat};
 use crate::job::{Job, JobId, Status};
-use crate::journal::{Journal, Watcher};
+use crate::journal::{Halt, Journal};
 use crate::kind::Args;
 use crate::lease::{Lease, Leaver, Next, Outcome};
 use crate::outbox::Outbox;
@@ -93,29 +92,32 @@ impl Runner {
         let journal = Arc::new(Journal::new(claim, route.outline.clone(), self.scribe.clone(), abort.clone()));
         if !first {
             match journal.load().await {
-                Ok(None) => {}
-                Ok(Some(path)) => {
-                    let why = "a step on its path was removed, renamed or moved, or has a new namesake";
-                    return (Next::Leave, Outcome::because(misfit(&path, why)));
-                }
+                Ok(Ok(())) => {}
+                Ok(Err(stop)) => return (Next::Leave, Outcome::because(stop.cause)),
                 Err(error) => return (Next::Retry(backoff()), Outcome::because(error)),
             }
         }
 
-        let options = (RunOptions::new().detached().extension(journal.clone()).observe(Watcher(journal.clone())))
+        let options = (RunOptions::new().detached().journal(journal.clone()).extension(journal.clone()))
+            .path_version(journal.path_version())
             .deadline_in(duration(args.timeout_ms))
             .cancel_on(abort.clone().cancelled_owned());
         let (ran, mut outcome) = match (route.run)(&args.input, options) {
             Ok(run) => run.await,
             Err(error) => return (Next::Leave, Outcome::because(error)),
         };
-        let fault = journal.close().await;
-        let Err(error) = ran else { return (Next::Complete, outcome) };
-        if let Some(fault) = fault {
-            return (Next::Retry(backoff()), Outcome { cause: Some(fault.to_string()), ..outcome });
-        }
+        let wait = ran.as_ref().is_err_and(|error| error.kind() == ErrorKind::Paused).then(|| journal.wait());
+        let halted = |next, cause| (next, Outcome { cause: Some(cause), ..outcome.clone() });
+        let error = match (journal.close(ran.is_ok()).await, ran) {
+            (Some(Halt::Unsaved(fault)), _) => return halted(Next::Retry(backoff()), fault.to_string()),
+            (Some(Halt::Stop(stop)), _) => {
+                return halted(if stop.is_for_others { Next::Leave } else { Next::Dead }, stop.cause);
+            }
+            (None, Ok(())) => return (Next::Complete, outcome),
+            (None, Err(error)) => error,
+        };
         let next = match error.kind() {
-            ErrorKind::Paused => match journal.wait() {
+            ErrorKind::Paused => match wait.flatten() {
                 Some(wait) => {
                     outcome.cause = None;
                     Next::Pause(wait)

@@ -4,6 +4,7 @@
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
+use reflow_core::Envelope;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -21,28 +22,37 @@ const CENTURY: Duration = Duration::from_hours(100 * 365 * 24);
 pub trait Payload: Serialize + DeserializeOwned + Send + 'static {}
 impl<T: Serialize + DeserializeOwned + Send + 'static> Payload for T {}
 
-/// Refuses now what would not come back later, such as a NaN or nesting past serde's limit.
-pub(crate) fn encode<T: Serialize + DeserializeOwned>(value: &T, what: impl Display, limit: usize) -> Result<String> {
+/// Refuses now what would not come back later, such as nesting past serde's limit.
+pub(crate) fn encode<T: Payload>(envelope: &Envelope<T>, what: impl Display, limit: usize) -> Result<String> {
     let refuse = |cause| OutboxError::Encoding { what: format!("{what} cannot be stored as JSON"), cause };
-    let text = serde_json::to_string(value).map_err(refuse)?;
+    let text = envelope.to_json().map_err(refuse)?;
+    check_size(&text, what, limit).map(|()| text)
+}
+
+pub(crate) fn check_size(text: &str, what: impl Display, limit: usize) -> Result<()> {
     if text.len() > limit {
-        return Err(OutboxError::TooLarge { what: what.to_string(), size: text.len(), limit });
+        Err(OutboxError::TooLarge { what: what.to_string(), size: text.len(), limit })
+    } else {
+        Ok(())
     }
-    if text.contains("null") {
-        // serde_json writes a NaN or an infinity as null. River's encoder refuses them.
-        riverqueue::encoding::encode_args(value).map_err(refuse)?;
-    }
-    serde_json::from_str::<T>(&text).map_err(refuse)?;
-    Ok(text)
+}
+
+/// Reads what [`encode`] wrote.
+pub(crate) fn open<T: Payload>(text: &str, what: impl Display) -> Result<Envelope<T>> {
+    Envelope::from_json(text).map_err(|cause| unreadable(what, cause))
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(text: &str, what: impl Display) -> Result<T> {
-    serde_json::from_str(text).map_err(|cause| OutboxError::Encoding { what: format!("{what} does not decode"), cause })
+    serde_json::from_str(text).map_err(|cause| unreadable(what, cause))
 }
 
-/// Wraps the text that [`encode`] returned.
+fn unreadable(what: impl Display, cause: serde_json::Error) -> OutboxError {
+    OutboxError::Encoding { what: format!("{what} does not decode"), cause }
+}
+
+/// Wraps the JSON of an envelope.
 pub(crate) fn raw(json: String) -> Box<RawValue> {
-    RawValue::from_string(json).expect("the text has just been read as JSON")
+    RawValue::from_string(json).expect("an envelope was written as JSON")
 }
 
 /// Names are stored in columns of their own, where they are indexed and compared.

@@ -1,49 +1,67 @@
 //! Durable steps.
 
-use std::collections::BTreeMap;
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use reflow_core::{Context, Envelope, Name, Node, Shape};
+use reflow_core::{Context, Envelope, Fingerprint, Name, Node, NodeExt, Path, Shape, Wrapper};
+use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::codec::{Payload, RESULT_LIMIT, decode, encode, raw, time};
+use crate::codec::{Payload, decode, open, time};
+use crate::entry::{Entry, digest};
 use crate::error::Result;
 use crate::job::JobId;
-use crate::journal::{Entry, Journal, digest, read};
+use crate::journal::Journal;
+use crate::key::{Key, Part, Whole};
 use crate::outbox::Outbox;
 use crate::query::Glance;
+
+/// The note on a durable step's shape.
+pub(crate) const DURABLE: &str = "durable";
 
 /// Saves a node's output, with the hints, tags and steps that it added, before the graph goes on.
 /// Later attempts at the job, and at any retry around this step, take those and skip the node.
 ///
-/// The checkpoint is kept under the step's [path](Context::path), which ends in `name`. It is
-/// dropped when a settle around the step refuses an output. Outside a job, the node just runs.
+/// The checkpoint belongs to this step and its input, or its [key](Durable::key). In a `map` or a
+/// pool, each element finds its own whatever their order. Anywhere else, another input stops the
+/// job. A settle around the step that refuses an output drops it. Outside a job, the node just runs.
 #[doc(alias = "checkpoint")]
-pub fn durable<I: Send, O: Payload>(name: impl Into<Name>, node: impl Node<I, O>) -> impl Node<I, O> {
-    Durable { name: name.into(), node }
+pub fn durable<I: Send, O: Payload, N: Node<I, O>>(name: impl Into<Name>, node: N) -> Durable<I, O, N> {
+    Durable { name: name.into(), node, key: Whole, types: PhantomData }
 }
 
-struct Durable<N> {
+/// The node that [`durable`] returns.
+pub struct Durable<I, O, N, K = Whole> {
     name: Name,
     node: N,
+    key: K,
+    types: PhantomData<fn(I) -> O>,
 }
 
-impl<I: Send, O: Payload, N: Node<I, O>> Node<I, O> for Durable<N> {
+impl<I, O, N> Durable<I, O, N> {
+    /// Says what makes two inputs the same: for one that is not `Serialize`, or that holds
+    /// something, such as the time, which differs on each attempt and does not matter.
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// # use std::time::Instant;
+    /// struct Order {
+    ///     id: u64,
+    ///     seen_at: Instant,
+    /// }
+    ///
+    /// let charge = reflow_outbox::durable("charge", node(|order: Order| order.id)).key(|order| order.id);
+    /// ```
+    pub fn key<K: Serialize, F: Fn(&I) -> K + Send + Sync>(self, key: F) -> Durable<I, O, N, Part<F>> {
+        Durable { name: self.name, node: self.node, key: Part(key), types: PhantomData }
+    }
+}
+
+impl<I: Send, O: Payload, N: Node<I, O>, K: Key<I>> Node<I, O> for Durable<I, O, N, K> {
     async fn act(&self, input: I, cx: &mut Context) -> reflow_core::Result<O> {
-        let Some(journal) = journal(cx).cloned() else { return cx.run(&self.node, input).await };
-        let path = cx.path();
-        let entry = journal.recall(&path);
-        if let Some(output) = &entry.output {
-            return reuse(output, entry.traced, cx);
-        }
-        journal.confirm(&entry).await;
-        let added = cx.capture(&self.node, input).await?;
-        let output = encode(&added, "its output", RESULT_LIMIT).map_err(reflow_core::Error::permanent)?;
-        let (value, _) = added.into_parts();
-        journal.save(Entry { output: Some(raw(output)), ..entry }, None).await;
-        Ok(value)
+        cx.once(&(&self.node).wrap(InnerStep), input, |input| Fingerprint::of(&self.key.of(input))).await
     }
 
     fn name(&self) -> Name {
@@ -51,35 +69,32 @@ impl<I: Send, O: Payload, N: Node<I, O>> Node<I, O> for Durable<N> {
     }
 
     fn shape(&self) -> Shape {
-        Shape::parallel(self.name(), vec![self.node.shape()]).note("durable")
+        Shape::parallel(self.name(), vec![self.node.shape()]).note(DURABLE)
+    }
+}
+
+impl<I, O, N, K> std::fmt::Debug for Durable<I, O, N, K> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Durable").field(&self.name).finish()
+    }
+}
+
+/// Gives the node a step inside the durable one.
+struct InnerStep;
+
+impl<I: Send, O: Send> Wrapper<I, O> for InnerStep {
+    fn around(
+        &self,
+        node: &impl Node<I, O>,
+        input: I,
+        cx: &mut Context,
+    ) -> impl Future<Output = reflow_core::Result<O>> + Send {
+        cx.run(node, input)
     }
 }
 
 pub(crate) fn journal(cx: &Context) -> Option<&Arc<Journal>> {
     cx.extension()
-}
-
-/// Stands in for a step that has finished before.
-pub(crate) fn reuse<T: Payload>(output: &RawValue, traced: bool, cx: &mut Context) -> reflow_core::Result<T> {
-    let restore = || {
-        if !traced {
-            return serde_json::from_str(output.get());
-        }
-        // A second copy of the steps would count their tokens twice.
-        let mut parts: BTreeMap<&str, &RawValue> = serde_json::from_str(output.get())?;
-        parts.remove("trace");
-        serde_json::from_str(&serde_json::to_string(&parts)?)
-    };
-    let added = restore().map_err(|cause| reflow_core::Error::permanent(misfit(&cx.path(), cause)))?;
-    cx.attribute("checkpoint.reused", true);
-    Ok(cx.replay(added))
-}
-
-pub(crate) fn misfit(path: &str, why: impl std::fmt::Display) -> String {
-    format!(
-        "the checkpoint of `{path}` no longer fits the graph ({why}); \
-         restore the graph, or send the job again from scratch"
-    )
 }
 
 /// The id of the job that this step is part of, if any.
@@ -89,10 +104,17 @@ pub fn job_id(cx: &Context) -> Option<JobId> {
 
 /// A UUID for an outside service to tell a repeated call from a new one; `None` outside a job.
 ///
-/// It depends on the job and the current step's path alone. So it is the same on every attempt,
-/// and differs for each branch, iteration and job.
+/// It is the same on every attempt, and differs for each step, branch, iteration and job. Inside a
+/// durable step of a `map` or a pool it follows the element, whatever its position.
 pub fn idempotency_key(cx: &Context) -> Option<String> {
-    Some(digest(&format!("{} {}", job_id(cx)?, cx.path())).to_string())
+    let (job, path, question) = (job_id(cx)?, cx.location(), cx.question());
+    let place =
+        match question.as_ref().and_then(|question| Some((question.id().get()?, path.get(question.path().len()..)?))) {
+            Some((id, [])) => id.clone(),
+            Some((id, inner)) => format!("{id}/{}", Path::from_iter(inner.to_vec())),
+            None => path.to_string(),
+        };
+    Some(digest(&format!("{job} {place}")).to_string())
 }
 
 /// A finished [`durable`] step, or a signal that a job has taken.
@@ -109,7 +131,7 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// The step's output, with the hints, tags and steps that it added.
     pub fn output<T: Payload>(&self) -> Result<Envelope<T>> {
-        decode(self.output.get(), format_args!("the checkpoint of `{}`", self.path))
+        open(self.output.get(), format_args!("the checkpoint of `{}`", self.path))
     }
 
     /// What the step added, whatever the type of its output.
@@ -128,9 +150,9 @@ impl std::fmt::Debug for Checkpoint {
 impl Outbox {
     /// A job's checkpoints so far, oldest first. It works while the job runs.
     pub async fn checkpoints(&self, id: JobId) -> Result<Vec<Checkpoint>> {
-        let entries = read(&self.pool, Glance::read(id, &self.pool).await?.job).await?.into_iter();
-        let finished = entries.filter_map(|(_, saved, Entry { path, output, .. })| {
-            Some(Checkpoint { path, saved_at: time(saved), output: output? })
+        let entries = Entry::read(&self.pool, Glance::read(id, &self.pool).await?.job).await?.into_iter();
+        let finished = entries.filter_map(|Entry { path, saved_at, output, .. }| {
+            Some(Checkpoint { path, saved_at: time(saved_at), output: output? })
         });
         Ok(finished.collect())
     }

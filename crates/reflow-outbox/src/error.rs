@@ -1,6 +1,6 @@
 use crate::job::{JobId, Status};
 
-pub(crate) type Result<T> = std::result::Result<T, OutboxError>;
+pub(crate) type Result<T, E = OutboxError> = std::result::Result<T, E>;
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// Why a call to the outbox failed. A job's own failure is in [`Job::cause`](crate::Job::cause).

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::codec::{Payload, decode};
+use crate::codec::{Payload, decode, open};
 use crate::error::{OutboxError, Result};
 use crate::kind::Kind;
 use crate::lease::Outcome;
@@ -99,6 +99,7 @@ pub struct Job {
     /// When it finished.
     pub finished_at: Option<SystemTime>,
     /// The names of the signals that it waits for, if it is paused. Any one of them wakes it.
+    /// [`Outbox::waits`](crate::Outbox::waits) tells what each was asked about.
     pub waiting_for: Vec<String>,
     pub(crate) input: String,
     pub(crate) outcome: Outcome,
@@ -108,7 +109,7 @@ impl Job {
     /// The envelope that the job was sent with.
     pub fn input<I: Payload, O>(&self, kind: Kind<I, O>) -> Result<Envelope<I>> {
         self.check(kind.name())?;
-        decode(&self.input, format_args!("the input of job {}", self.id))
+        open(&self.input, format_args!("the input of job {}", self.id))
     }
 
     /// The graph's output, with its hints, tags and trace. [`OutboxError::NoOutput`] unless the job has
@@ -116,7 +117,7 @@ impl Job {
     pub fn output<I, O: Payload>(&self, kind: Kind<I, O>) -> Result<Envelope<O>> {
         self.check(kind.name())?;
         match (self.status, &self.outcome.envelope) {
-            (Status::Completed, Some(output)) => decode(output.get(), format_args!("the output of job {}", self.id)),
+            (Status::Completed, Some(output)) => open(output.get(), format_args!("the output of job {}", self.id)),
             (status, _) => Err(OutboxError::NoOutput { id: self.id, status, cause: self.outcome.cause.clone() }),
         }
     }

@@ -1,61 +1,28 @@
-//! What one attempt knows of its job's checkpoints.
+//! One attempt's journal: its job's [`Book`], and the writes that keep the database in step with it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use reflow_core::{Context, Observer, Status, Step};
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use reflow_core::{Error, Fate, Question, Recalled};
 use tokio_util::sync::CancellationToken;
-use uuid::Uuid;
 
 use crate::attempt::Claim;
-use crate::codec::{decode, now};
+use crate::book::{Book, Stop};
+use crate::codec::{RESULT_LIMIT, check_size, now, raw};
+use crate::entry::{Commit, Entry, slot};
 use crate::error::Result;
+use crate::inbox::Inbox;
 use crate::job::JobId;
 use crate::lease::{Lease, Wait};
 use crate::outline::Outline;
 use crate::scribe::{Scribe, Stored, Unsaved, Write};
 use crate::sql::{Pool, sql};
+use crate::strays::Doubt;
 
-/// What is stored for one path.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Entry {
-    pub path: String,
-    /// See [`Outline::fit`].
-    pub fit: String,
-    /// The envelope of a finished step.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub output: Option<Box<RawValue>>,
-    /// When a wait for a signal times out.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub until: Option<i64>,
-    /// Whether it has.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub timed_out: bool,
-    /// Whether this attempt's trace already has the steps of `output`.
-    #[serde(skip)]
-    pub traced: bool,
-}
-
-impl Entry {
-    fn blank(path: &str) -> Self {
-        Self { path: path.into(), ..Self::default() }
-    }
-}
-
-/// A job's entries, oldest first, each with its turn and the time at which it was saved.
-pub(crate) async fn read(pool: &Pool, job: i64) -> Result<Vec<(i64, i64, Entry)>> {
-    let select = sql("SELECT turn, saved_at, entry FROM reflow_checkpoint WHERE job = $1 ORDER BY turn");
-    let rows: Vec<(i64, i64, String)> = select.int(job).all(pool).await?;
-    rows.into_iter().map(|(turn, saved, entry)| Ok((turn, saved, decode(&entry, "a checkpoint")?))).collect()
-}
-
-#[derive(Default)]
-struct State {
-    entries: BTreeMap<String, Entry>,
+pub(crate) struct State {
+    pub book: Book,
     turn: i64,
     written: bool,
     /// Lines of the log that have not been sent, and how many have.
@@ -63,102 +30,128 @@ struct State {
     logged: i64,
     /// A moment at which the job is known to have been this attempt's.
     held_at: i64,
-    signals_taken: HashSet<i64>,
-    /// The steps that have paused, by path, each with its signal and timeout.
-    waits: BTreeMap<String, (String, Option<i64>)>,
-    fault: Option<Unsaved>,
+    pub inboxes: HashMap<String, Inbox>,
+    /// The waits that have paused, by id, each with its signal and the latest of those that it saw.
+    pub paused: BTreeMap<String, (String, i64)>,
+    halt: Option<Halt>,
+}
+
+/// Why the journal has cancelled its run.
+pub(crate) enum Halt {
+    Unsaved(Unsaved),
+    Stop(Stop),
 }
 
 pub(crate) struct Journal {
     pub id: JobId,
     pub lease: Lease,
     lease_ms: i64,
-    outline: Arc<Outline>,
     scribe: Scribe,
     /// Cancels the run.
     abort: CancellationToken,
     state: Mutex<State>,
+    /// Waits look for signals one at a time, in the order in which they came.
+    pub reading: tokio::sync::Mutex<()>,
 }
 
 impl Journal {
     pub(crate) fn new(claim: &Claim, outline: Arc<Outline>, scribe: Scribe, abort: CancellationToken) -> Self {
         let Claim { lease, ref args, .. } = *claim;
-        let state = Mutex::new(State { held_at: lease.token, ..State::default() });
-        Self { id: args.uuid, lease, lease_ms: args.lease_ms, outline, scribe, abort, state }
+        let (turn, written, lines, logged, inboxes, paused, halt) = Default::default();
+        let state = State {
+            book: Book::new(outline),
+            turn,
+            written,
+            lines,
+            logged,
+            held_at: lease.token,
+            inboxes,
+            paused,
+            halt,
+        };
+        Self {
+            id: args.uuid,
+            lease,
+            lease_ms: args.lease_ms,
+            scribe,
+            abort,
+            state: Mutex::new(state),
+            reading: ().into(),
+        }
     }
 
     pub(crate) fn pool(&self) -> &Pool {
         &self.scribe.pool
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Reads what earlier attempts saved. Returns the path of a checkpoint that the graph has no
-    /// place for any more, if there is one.
-    pub(crate) async fn load(&self) -> Result<Option<String>> {
-        let stored = read(self.pool(), self.lease.job).await?;
-        let length = sql("SELECT coalesce(max(total), 0) FROM reflow_log WHERE job = $1").int(self.lease.job);
-        let (logged,) = length.first(self.pool()).await?.unwrap_or((0,));
-        let mut state = self.state();
-        state.logged = logged;
-        for (turn, _, entry) in stored {
-            if (entry.output.is_some() || entry.timed_out) && entry.fit != self.outline.fit(&entry.path) {
-                return Ok(Some(entry.path));
+    /// Reads what earlier attempts saved.
+    pub(crate) async fn load(&self) -> Result<Result<(), Stop>> {
+        let stored = Entry::read(self.pool(), self.lease.job).await?;
+        let job = sql(
+            "SELECT paths = 1, (SELECT coalesce(max(total), 0) FROM reflow_log WHERE job = $1) FROM reflow_job WHERE job = $1",
+        );
+        let (has_first_paths, logged) = job.int(self.lease.job).first(self.pool()).await?.unwrap_or((false, 0));
+        let state = &mut *self.state();
+        (state.book.has_first_paths, state.logged) = (has_first_paths, logged);
+        state.turn = stored.last().map_or(0, |entry| entry.turn);
+        Ok(state.book.load(stored))
+    }
+
+    pub(crate) fn path_version(&self) -> u32 {
+        if self.state().book.has_first_paths { 1 } else { 2 }
+    }
+
+    /// Cancels the run, so that no fallback or settle can go on from the error that this returns.
+    fn halt(&self, halt: Halt) -> Error {
+        let error = Error::permanent(match &halt {
+            Halt::Unsaved(fault) => fault.to_string(),
+            Halt::Stop(stop) => stop.cause.clone(),
+        });
+        self.state().halt.get_or_insert(halt);
+        self.abort.cancel();
+        error
+    }
+
+    /// Returns once a write is committed. A step that went on from an unsaved result could be
+    /// repeated with another.
+    pub(crate) async fn committed(&self, commit: Commit) -> reflow_core::Result<()> {
+        let sent = commit.peek().is_none().then(now);
+        commit.await.map_err(|fault| self.halt(Halt::Unsaved(fault)))?;
+        sent.into_iter().for_each(|sent| self.state().held_at = sent);
+        Ok(())
+    }
+
+    /// Stores a change to an entry as the job's latest.
+    pub(crate) fn put(&self, state: &mut State, id: &str, write: Write, change: impl FnOnce(&mut Entry)) -> Commit {
+        if let Some(entry) = state.book.edit(id) {
+            change(entry);
+            entry.turn = 0;
+        }
+        let commit = self.send(state, write);
+        state.book.touch(id).into_iter().for_each(|entry| entry.commit = Some(commit.clone()));
+        commit
+    }
+
+    /// The entries that have changed and the lines that are waiting go along.
+    pub(crate) fn send(&self, state: &mut State, mut write: Write) -> Commit {
+        state.book.take_changes(|entry| {
+            if entry.turn == 0 {
+                state.turn += 1;
+                entry.turn = state.turn;
             }
-            state.turn = turn;
-            state.entries.insert(entry.path.clone(), entry);
-        }
-        Ok(None)
+            let signal =
+                entry.wait.as_ref().filter(|_| entry.is_open).map(|wait| wait.signal.clone()).unwrap_or_default();
+            let json = serde_json::to_string(entry).expect("text and JSON always serialise");
+            write.entries.push(Stored { slot: slot(entry.id()), turn: entry.turn, signal, json });
+        });
+        self.send_lines(state, write).boxed().shared()
     }
 
-    /// The entry for a step that is starting.
-    pub(crate) fn recall(&self, path: &str) -> Entry {
-        let mut state = self.state();
-        let Some(stored) = state.entries.get_mut(path) else { return Entry::blank(path) };
-        let entry = stored.clone();
-        stored.traced = true;
-        entry
-    }
-
-    /// Returns once the entry is committed. If it cannot be, the run is cancelled instead: a step
-    /// that went on from an unsaved result could be repeated with another.
-    pub(crate) async fn save(&self, entry: Entry, takes: Option<i64>) {
-        let sent = now();
-        if let Err(fault) = self.put(entry, Write { takes, ..Write::default() }).await {
-            self.state().fault.get_or_insert(fault);
-            self.abort.cancel();
-            std::future::pending().await
-        }
-        self.state().held_at = sent;
-    }
-
-    /// A process that was stopped for a while may have lost its job, and not know yet. Before it
-    /// starts a step that its successor may have finished, it finds out by writing.
-    pub(crate) async fn confirm(&self, entry: &Entry) {
-        if now() - self.state().held_at > self.lease_ms / 2 {
-            self.save(entry.clone(), None).await;
-        }
-    }
-
-    fn put(&self, entry: Entry, write: Write) -> impl Future<Output = std::result::Result<(), Unsaved>> + use<> {
-        let entry = Entry { fit: self.outline.fit(&entry.path), traced: true, ..entry };
-        let json = serde_json::to_string(&entry).expect("text and JSON always serialise");
-        let slot = slot(&entry.path);
-        let mut state = self.state();
-        state.turn += 1;
-        state.entries.insert(entry.path.clone(), entry);
-        let entry = Some(Stored { slot, turn: state.turn, json });
-        self.send(&mut state, Write { entry, ..write })
-    }
-
-    /// Any lines that are waiting go along.
-    fn send(
-        &self,
-        state: &mut State,
-        mut write: Write,
-    ) -> impl Future<Output = std::result::Result<(), Unsaved>> + use<> {
+    fn send_lines(&self, state: &mut State, mut write: Write) -> impl Future<Output = Result<(), Unsaved>> + use<> {
         if !state.lines.is_empty() {
             state.logged += state.lines.len() as i64;
             write.lines = Some((state.logged, serde_json::Value::from(std::mem::take(&mut state.lines)).to_string()));
@@ -177,82 +170,133 @@ impl Journal {
     pub(crate) fn flush_lines(&self) {
         let mut state = self.state();
         if !state.lines.is_empty() {
-            drop(self.send(&mut state, Write::default()));
+            drop(self.send_lines(&mut state, Write::default()));
         }
     }
 
-    /// Forgets the work at and below `path`. Should the process die before this is committed, the
-    /// next attempt brings the same outputs to the same settle.
-    fn void(&self, path: &str) {
+    async fn look_up(&self, question: &Question) -> reflow_core::Result<Recalled> {
+        let opened = question.id().get().cloned().map_or_else(|| self.state().book.open(question), Ok);
+        let id = question.id().get_or_init({
+            let id = opened.map_err(|stop| self.halt(Halt::Stop(stop)))?;
+            || id
+        });
+        let commit = self.state().book.get(id).and_then(|entry| entry.commit.clone());
+        if let Some(commit) = commit {
+            self.committed(commit).await?;
+        }
+        if let Some(recalled) = self.saved(id, question) {
+            return Ok(recalled);
+        }
+        if let Some(wait) = question.wait() {
+            return self.receive(id, wait).await;
+        }
+        // A process that was stopped for a while may have lost its job, and not know yet. Before it
+        // starts a step that its successor may have finished, it finds out by writing.
+        if now() - self.state().held_at > self.lease_ms / 2 {
+            let commit = self.put(&mut self.state(), id, Write::default(), |_| {});
+            self.committed(commit).await?;
+        }
+        Ok(Recalled::Nothing)
+    }
+
+    fn saved(&self, id: &str, question: &Question) -> Option<Recalled> {
         let mut state = self.state();
-        let inner = remove_below(&mut state.entries, path);
-        if inner.is_empty() && !state.entries.contains_key(path) {
-            return;
+        let entry = state.book.touch(id)?;
+        match (&entry.choice, &entry.output) {
+            (Some(choice), _) => Some(Recalled::PassedOver(choice.clone())),
+            (_, Some(output)) if std::mem::replace(&mut entry.is_traced, true) => {
+                Some(Recalled::Repeat(output.get().into()))
+            }
+            (_, Some(output)) => Some(Recalled::Answer(output.get().into())),
+            _ => (entry.timed_out && question.wait()?.timeout.is_some()).then_some(Recalled::Nothing),
         }
-        drop(state);
-        let voids = inner.iter().map(|path| slot(path)).collect();
-        drop(self.put(Entry::blank(path), Write { voids, ..Write::default() }));
     }
 
-    /// Whether no other wait of this attempt has taken the signal.
-    pub(crate) fn take_signal(&self, serial: i64) -> bool {
-        self.state().signals_taken.insert(serial)
+    /// Forgets an answer, and those inside it. Should the process die before this is committed, the
+    /// next attempt brings the same outputs to the same settle.
+    fn void(&self, state: &mut State, id: &str) {
+        state.book.release(id);
+        let voids = state.book.remove_inside(id);
+        drop(self.put(state, id, Write { voids, ..Write::default() }, |entry| {
+            (entry.output, entry.until, entry.timed_out, entry.wait, entry.choice, entry.is_open) = Default::default();
+        }));
     }
 
-    pub(crate) fn pause(&self, path: String, signal: &str, until: Option<i64>) {
-        self.state().waits.insert(path, (signal.into(), until));
-    }
-
-    /// What the paused steps wait for, if there are any.
+    /// What the paused steps wait for, if there are any. Other waits are shown no longer.
     pub(crate) fn wait(&self) -> Option<Wait> {
-        let waits = &self.state().waits;
-        let signals = waits.values().map(|(signal, _)| signal.clone()).collect();
-        (!waits.is_empty()).then(|| Wait { signals, until: waits.values().filter_map(|(_, until)| *until).min() })
-    }
-
-    /// Waits for writes whose steps did not, and returns why one failed, if any did.
-    pub(crate) async fn close(&self) -> Option<Unsaved> {
-        self.flush_lines();
-        if self.state().written {
-            let _ = self.scribe.send(self.lease, Write::default()).await;
+        let state = &mut *self.state();
+        let open = state.book.entries().filter(|entry| entry.is_open && !state.paused.contains_key(entry.id()));
+        for id in Vec::from_iter(open.map(|entry| entry.id().to_owned())) {
+            state.book.edit(&id).into_iter().for_each(|entry| entry.is_open = false);
         }
-        self.state().fault.take()
-    }
-}
-
-/// Keeps a journal in step with what the graph makes of its steps.
-#[derive(Clone)]
-pub(crate) struct Watcher(pub Arc<Journal>);
-
-impl Observer for Watcher {
-    fn start(&self, _: &Step, _: &Context) -> Option<Arc<dyn Observer>> {
-        Some(Arc::new(self.clone()))
-    }
-
-    fn finish(&self, step: &Step, cx: &Context) {
-        if step.refused_output() {
-            self.0.void(&cx.path());
+        let mut signals = BTreeMap::new();
+        for (signal, seen) in state.paused.values() {
+            signals.entry(signal.clone()).and_modify(|least: &mut i64| *least = (*least).min(*seen)).or_insert(*seen);
         }
-        // A race can go on past a branch that paused.
-        let waits = &mut self.0.state().waits;
-        if step.status() != Status::Paused && !waits.is_empty() {
-            remove_below(waits, &cx.path());
-        }
+        let until = state.paused.keys().filter_map(|id| state.book.get(id)?.until).min();
+        (!signals.is_empty()).then_some(Wait { signals, until })
+    }
+
+    /// Waits for writes whose steps did not, and returns why the run was halted, if it was.
+    pub(crate) async fn close(&self, has_succeeded: bool) -> Option<Halt> {
+        let last = {
+            let state = &mut *self.state();
+            if has_succeeded {
+                state.book.changed.clear();
+            }
+            (state.written || !state.lines.is_empty() || !state.book.changed.is_empty())
+                .then(|| self.send(state, Write::default()))
+        };
+        let unsaved = match last {
+            Some(last) => last.await.err().filter(|_| !has_succeeded),
+            None => None,
+        };
+        self.state().halt.take().or(unsaved.map(Halt::Unsaved))
     }
 }
 
-/// Removes the steps inside `path`, and returns their paths.
-fn remove_below<T>(steps: &mut BTreeMap<String, T>, path: &str) -> Vec<String> {
-    // `0` is the character after `/`.
-    steps.extract_if(format!("{path}/")..format!("{path}0"), |_, _| true).map(|(path, _)| path).collect()
-}
+impl reflow_core::Journal for Journal {
+    fn recall<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, reflow_core::Result<Recalled>> {
+        self.look_up(question).boxed()
+    }
 
-/// A path may be too long for an index, and may hold characters that Postgres refuses.
-fn slot(path: &str) -> String {
-    digest(path).to_string()
-}
+    fn save<'a>(&'a self, question: &'a Question, answer: String) -> BoxFuture<'a, reflow_core::Result<()>> {
+        Box::pin(async move {
+            check_size(&answer, "its output", RESULT_LIMIT).map_err(Error::permanent)?;
+            let id = question.id().get().ok_or("an answer was saved before it was asked for")?;
+            let output = Some(raw(answer));
+            let finish = |entry: &mut Entry| (entry.output, entry.is_traced) = (output, true);
+            let commit = self.put(&mut self.state(), id, Write::default(), finish);
+            self.committed(commit).await
+        })
+    }
 
-pub(crate) fn digest(text: &str) -> Uuid {
-    let hash = Sha256::digest(text);
-    uuid::Builder::from_custom_bytes(std::array::from_fn(|place| hash[place])).into_uuid()
+    fn hear(&self, question: &Question, fate: Fate<'_>) {
+        let Some(id) = question.id().get() else { return };
+        if let Fate::Unreadable(why) = fate {
+            let why = format!("its output does not decode: {why}");
+            return drop(self.halt(Halt::Stop(Doubt { path: question.path().to_string(), why }.into())));
+        }
+        let state = &mut *self.state();
+        if matches!(fate, Fate::Refused | Fate::AskedAgain | Fate::Abandoned) {
+            state.paused.remove(id);
+        }
+        match fate {
+            Fate::Refused => return self.void(state, id),
+            Fate::Unused => return self.give_back(state, id),
+            Fate::Abandoned => self.abandon(state, id),
+            Fate::AskedAgain => state.book.release(id),
+            _ => {}
+        }
+        let Some(entry) = state.book.touch(id) else { return };
+        let choice = match fate {
+            Fate::Abandoned | Fate::AskedAgain => return entry.is_spare = true,
+            Fate::PassedOver(choice) => Some(choice),
+            Fate::Reopened => None,
+            _ => return,
+        };
+        if entry.choice.as_ref() != choice {
+            (entry.choice, entry.stored_as_spare) = (choice.cloned(), None);
+        }
+    }
 }

@@ -7,7 +7,7 @@
 //! the kind. [`Lease::end`] writes the token negated, so that a late write by River on behalf of
 //! the same attempt is told apart, and dropped too.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -64,7 +64,8 @@ impl Outcome {
 /// What a paused job waits for.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Wait {
-    pub signals: BTreeSet<String>,
+    /// With each, the serial up to which its waits have seen those that were sent.
+    pub signals: BTreeMap<String, i64>,
     /// The earliest timeout.
     pub until: Option<i64>,
 }
@@ -158,7 +159,7 @@ impl Lease {
             Next::Rescue(Blame::Shared | Blame::Sole) if !is_last => ("available", IN_PLACE.into(), 0),
             Next::Retry(_) | Next::Dead | Next::Leave | Next::Rescue(Blame::Sole) => ("discarded", FINAL.into(), 0),
             Next::Pause(wait) if !self.has_signal(tx, wait).await? => {
-                waiting = Some(json!(wait.signals).to_string());
+                waiting = Some(json!(Vec::from_iter(wait.signals.keys())).to_string());
                 match wait.until {
                     Some(until) => ("scheduled", scheduled_at(until), 1),
                     None => ("pending", NOW.into(), 1),
@@ -196,8 +197,9 @@ impl Lease {
 
     /// A signal that arrived since the graph looked. Senders lock the job's row, as we have.
     async fn has_signal(self, tx: &mut Tx<'_>, wait: &Wait) -> Result<bool> {
-        let sent: Vec<(String,)> = sql("SELECT name FROM reflow_signal WHERE job = $1").int(self.job).all(tx).await?;
-        Ok(sent.iter().any(|(name,)| wait.signals.contains(name)))
+        let latest = sql("SELECT name, max(serial) FROM reflow_signal WHERE job = $1 GROUP BY name");
+        let latest: Vec<(String, i64)> = latest.int(self.job).all(tx).await?;
+        Ok(latest.iter().any(|(name, serial)| wait.signals.get(name).is_some_and(|seen| serial > seen)))
     }
 }
 

@@ -1,67 +1,106 @@
-//! Tells whether a checkpoint's path still means what it meant when it was saved.
+//! What a graph's [`Shape`] says of the paths that were stored under it, or under another.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 
-use reflow_core::Shape;
+use reflow_core::{Name, Segment, Shape};
 
-/// The names in a graph's [`Shape`], with namesakes merged.
-#[derive(Default)]
+use crate::durable::DURABLE;
+use crate::entry::digest;
+use crate::signal::WAITS;
+
 pub(crate) struct Outline {
+    root: Part,
+    /// How many durable steps and waits have each name.
+    namesakes: HashMap<Name, usize>,
+    /// The same for graphs with the same steps.
+    pub hash: u32,
+    /// Whether a wrapper has left a note, as on a chain that had a step of its own in paths of version 1.
+    pub has_wrappers: bool,
+}
+
+/// The names inside a node, with namesakes merged.
+#[derive(Default)]
+struct Part {
     namesakes: usize,
     positions: HashSet<usize>,
-    parts: HashMap<String, Outline>,
+    parts: BTreeMap<Name, Part>,
+}
+
+/// Where a stored path leads in today's graph.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fit {
+    /// To a step, as it did.
+    Found,
+    /// Into a body that decides at run time, as it did.
+    Hidden,
+    /// Nowhere any more.
+    Moved,
+    /// Past a step that has gained or lost a namesake, which may have taken its number.
+    Ambiguous,
 }
 
 impl Outline {
-    pub(crate) fn of(graph: &Shape) -> Self {
-        let mut outline = Self::default();
-        outline.add(0, graph);
-        outline
+    pub fn of(graph: &Shape) -> Self {
+        let mut outline = Self { root: Part::default(), namesakes: HashMap::new(), hash: 0, has_wrappers: false };
+        let mut root = Part::default();
+        outline.add(&mut root, 0, graph);
+        Self { root, ..outline }
     }
 
-    fn add(&mut self, position: usize, shape: &Shape) {
-        let part = self.parts.entry(shape.name.to_string()).or_default();
+    fn add(&mut self, outer: &mut Part, position: usize, shape: &Shape) {
+        let is_ours = |note: &String| note == DURABLE || note.starts_with(WAITS);
+        if shape.notes.iter().any(is_ours) {
+            *self.namesakes.entry(shape.name.clone()).or_default() += 1;
+        }
+        self.has_wrappers |= !shape.notes.iter().all(is_ours);
+        self.hash = digest(&format!("{} {} {}", self.hash, shape.parts.len(), shape.name)).as_u128() as u32;
+        let part = outer.parts.entry(shape.name.clone()).or_default();
         part.namesakes += 1;
         part.positions.insert(position);
         for (position, inner) in shape.parts.iter().enumerate() {
-            part.add(position, inner);
+            self.add(part, position, inner);
         }
     }
 
-    /// For each step along `path`, how many namesakes it has and whether one is at its position.
-    ///
-    /// This changes when a step on the path is removed, renamed, moved, or has a namesake put
-    /// beside it, which could take over its number. Other changes to the graph leave it alone.
-    pub(crate) fn fit(&self, path: &str) -> String {
-        let (mut fit, mut outline) = (String::new(), self);
-        for (name, position) in segments(path) {
-            // The rest is decided at run time, as in the body of a `compose`.
-            let Some(part) = outline.parts.get(&name) else { break };
-            let placed = position.is_some_and(|position| part.positions.contains(&position));
-            let _ = write!(fit, "{}{}", part.namesakes, if placed { '+' } else { '.' });
-            outline = part;
-        }
-        fit
+    pub fn namesakes(&self, name: &str) -> usize {
+        self.namesakes.get(name).copied().unwrap_or(0)
     }
-}
 
-/// The name and position in each `name[position]#number` of a path.
-fn segments(path: &str) -> Vec<(String, Option<usize>)> {
-    let (mut segments, mut name, mut suffix) = (Vec::new(), String::new(), String::new());
-    let mut characters = path.chars().chain(['/']);
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => name.extend(characters.next()),
-            '/' => {
-                let position = suffix.strip_prefix('[').and_then(|rest| rest.split(']').next()?.parse().ok());
-                segments.push((std::mem::take(&mut name), position));
-                suffix.clear();
-            }
-            '[' | '#' => suffix.push(character),
-            _ if suffix.is_empty() => name.push(character),
-            _ => suffix.push(character),
+    /// For each step along `path` that the shape shows, how many namesakes it has and whether one
+    /// is at its position. Steps that are added or removed elsewhere leave it alone.
+    pub fn describe(&self, path: &[Segment]) -> String {
+        let mut text = String::new();
+        for (step, part) in self.follow(path) {
+            let is_placed = step.position().is_some_and(|position| part.positions.contains(&(position as usize)));
+            let _ = write!(text, "{}{}", part.namesakes, if is_placed { '+' } else { '.' });
+        }
+        text
+    }
+
+    pub fn shows(&self, path: &[Segment]) -> bool {
+        self.follow(path).count() == path.len()
+    }
+
+    /// Compares today's graph with what [`describe`](Self::describe) gave when `path` was stored.
+    pub fn fit(&self, path: &[Segment], stored: &str) -> Fit {
+        let today = self.describe(path);
+        let counts = |text| str::split_terminator(text, ['+', '.']);
+        if today.starts_with(stored) {
+            if self.shows(path) { Fit::Found } else { Fit::Hidden }
+        } else if counts(&today).count() < counts(stored).count()
+            || counts(&today).zip(counts(stored)).all(|(now, then)| now == then)
+        {
+            Fit::Moved
+        } else {
+            Fit::Ambiguous
         }
     }
-    segments
+
+    fn follow<'a>(&'a self, path: &'a [Segment]) -> impl Iterator<Item = (&'a Segment, &'a Part)> {
+        path.iter().scan(&self.root, |part, step| {
+            *part = part.parts.get(step.name())?;
+            Some((step, *part))
+        })
+    }
 }

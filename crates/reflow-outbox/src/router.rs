@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use reflow_core::{Envelope, Node, Retry, RunOptions};
 
-use crate::codec::{Payload, RESULT_LIMIT, decode, encode, raw};
+use crate::codec::{Payload, RESULT_LIMIT, encode, open, raw};
 use crate::error::{OutboxError, Result};
 use crate::kind::Kind;
 use crate::lease::Outcome;
@@ -45,7 +45,7 @@ impl Router {
         let outline = Arc::new(Outline::of(&node.shape()));
         let node = Arc::new(node);
         let run = Arc::new(move |input: &str, options| -> Result<BoxFuture<'static, Ran>> {
-            let input = decode(input, format_args!("the input of this {:?} job", kind.name()))?;
+            let input = open(input, format_args!("the input of this {:?} job", kind.name()))?;
             Ok(Box::pin(run(node.clone(), input, options)))
         });
         if self.routes.insert(kind.name(), Route { run, outline }).is_some() {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures::future::OptionFuture;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::entry::Sent;
 use crate::lease::Lease;
 use crate::link::Link;
 use crate::sql::{On, Pool, Tx, sql};
@@ -21,11 +22,15 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// One atomic change to what a job has stored. An empty one only marks a place in the line.
 #[derive(Default)]
 pub(crate) struct Write {
-    pub entry: Option<Stored>,
-    /// The slots to empty along with the entry.
+    pub entries: Vec<Stored>,
+    /// The slots to empty along with the entries.
     pub voids: Vec<String>,
-    /// The signal that the entry consumes.
+    /// The signal that a wait consumes.
     pub takes: Option<i64>,
+    /// The name, row and payload of the one that it gives back.
+    pub returns: Option<(String, Sent, String)>,
+    /// The slot of a wait whose signals are for any other, unless they were addressed.
+    pub frees: Option<String>,
     /// The length of the log with these lines, and the lines as JSON.
     pub lines: Option<(i64, String)>,
 }
@@ -33,6 +38,8 @@ pub(crate) struct Write {
 pub(crate) struct Stored {
     pub slot: String,
     pub turn: i64,
+    /// That of an open wait; otherwise empty.
+    pub signal: String,
     pub json: String,
 }
 
@@ -106,7 +113,8 @@ pub(crate) async fn persist<T, F: Future<Output = sqlx::Result<T>>>(write: impl 
 /// Returns, for each order, whether its lease held.
 async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
     let statements = batch.iter().map(|Order { write, .. }| {
-        write.entry.iter().len() + write.voids.len() + write.takes.iter().len() + write.lines.iter().len()
+        let signals = write.takes.iter().len() + write.returns.iter().len() + write.frees.iter().len();
+        write.entries.len() + write.voids.len() + write.lines.iter().len() + signals
     });
     // One statement needs no transaction, which saves two round trips.
     let mut link = if statements.sum::<usize>() > 1 { Some(pool.link().await?) } else { None };
@@ -121,13 +129,13 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
             ));
             append.int(*total).text(&**lines).execute(on(pool, &mut tx)).await?;
         }
-        if let Some(Stored { slot, turn, json }) = &write.entry {
+        for Stored { slot, turn, signal, json } in &write.entries {
             let put = fenced(format!(
-                "INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry) SELECT id, $3, $4, {{now}}, $5 {HELD}
-                 ON CONFLICT (job, slot)
-                 DO UPDATE SET turn = excluded.turn, saved_at = excluded.saved_at, entry = excluded.entry"
+                "INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry, signal) SELECT id, $3, $4, {{now}}, $5, $6 {HELD}
+                 ON CONFLICT (job, slot) DO UPDATE SET turn = excluded.turn, entry = excluded.entry, signal = excluded.signal,
+                    saved_at = CASE reflow_checkpoint.turn WHEN excluded.turn THEN reflow_checkpoint.saved_at ELSE excluded.saved_at END"
             ));
-            held = put.text(&**slot).int(*turn).text(&**json).execute(on(pool, &mut tx)).await?;
+            held = put.text(&**slot).int(*turn).text(&**json).text(&**signal).execute(on(pool, &mut tx)).await?;
         }
         for slot in write.voids.iter().filter(|_| held) {
             let void = sql("DELETE FROM reflow_checkpoint WHERE job = $1 AND slot = $2");
@@ -135,6 +143,16 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
         }
         if let Some(serial) = write.takes.filter(|_| held) {
             sql("DELETE FROM reflow_signal WHERE serial = $1").int(serial).execute(on(pool, &mut tx)).await?;
+        }
+        if let Some((name, sent, payload)) = write.returns.as_ref().filter(|_| held) {
+            let back = sql("INSERT INTO reflow_signal (serial, job, name, sent_at, wait, addressed, payload)
+                 VALUES ($1, $2, $3, $4, $5, $6 = 1, $7) ON CONFLICT DO NOTHING");
+            let back = back.int(sent.serial).int(lease.job).text(&**name).int(sent.sent_at).text(&*sent.wait);
+            back.int(sent.addressed.into()).text(&**payload).execute(on(pool, &mut tx)).await?;
+        }
+        if let Some(slot) = write.frees.as_ref().filter(|_| held) {
+            let free = sql("UPDATE reflow_signal SET wait = '' WHERE job = $1 AND wait = $2 AND NOT addressed");
+            free.int(lease.job).text(&**slot).execute(on(pool, &mut tx)).await?;
         }
         leases_held.push(held);
     }

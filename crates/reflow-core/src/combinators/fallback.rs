@@ -1,11 +1,12 @@
-use super::retry::Tries;
-use crate::{Context, Name, Node, Result, Shape};
+use super::Tries;
+use crate::{Context, ErrorKind, Name, Node, Result, Shape};
 
 /// Runs `second` on the same input if `first` fails, permanently or not. [`or`](crate::NodeExt::or)
 /// is the method form.
 ///
 /// Like a retry's next attempt, `second` sees the hints of the steps that failed. If both fail,
 /// the error is the second's, and the trace has both. An interruption passes straight through.
+/// A job that is resumed goes the way that it went before.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -26,13 +27,29 @@ struct Fallback<First, Second> {
 
 impl<I: Clone + Send, O: Send, First: Node<I, O>, Second: Node<I, O>> Node<I, O> for Fallback<First, Second> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
-        let (mut tries, spare) = (Tries::new(cx), input.clone());
-        match super::unnested(tries.cx.run(&self.first, input)).await {
-            Err(error) if !error.is_interruption() => tries.rewind(),
+        let (choice, asked, spare) = (cx.begin_choice(), cx.asked.len(), input.clone());
+        let mut tries = Tries::new(cx);
+        let error = match super::unnested(tries.cx.run(&self.first, input)).await {
+            Err(error) if !error.is_interruption() || error.outrun(choice).is_some() => error,
             outcome => return outcome,
-        }
+        };
+        let start = tries.mark.clone();
+        tries.rewind();
         drop(tries);
-        super::unnested(cx.run(&self.second, spare)).await
+        if let Some(level) = choice {
+            let left = Vec::from_iter(cx.notes.since(&start).hints().cloned());
+            let hints = error.outrun(choice).map_or_else(|| left.clone(), <[_]>::to_vec);
+            hints.iter().filter(|hint| !left.contains(hint)).for_each(|hint| cx.notes.leave(hint.clone(), None));
+            cx.abandon(asked, level, hints);
+        }
+        let has_asked = cx.asked.len() > asked;
+        let outcome = super::unnested(cx.run(&self.second, spare)).await;
+        if has_asked
+            && outcome.as_ref().is_err_and(|error| !error.is_interruption() || error.kind() == ErrorKind::TimedOut)
+        {
+            cx.reopen_way(asked);
+        }
+        outcome
     }
 
     fn name(&self) -> Name {

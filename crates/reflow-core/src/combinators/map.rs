@@ -29,7 +29,7 @@ struct Map<N> {
 impl<I: Send, O: Send, N: Node<I, O>> Node<Vec<I>, Vec<O>> for Map<N> {
     async fn act(&self, inputs: Vec<I>, cx: &mut Context) -> Result<Vec<O>> {
         let mut fork = cx.branch(inputs.len());
-
+        fork.iter_mut().for_each(|element| element.is_element = true);
         let start = |index, input, cx| async move {
             Context::run_at(cx, &Segment::at(self.name.clone(), index), &self.node, input).await
         };

@@ -1,5 +1,7 @@
 use std::iter::repeat_n;
 
+use futures_util::TryFutureExt;
+
 use crate::running::{Running, cancels_siblings};
 use crate::{Context, Error, Name, Node, Result, Segment, Shape};
 
@@ -7,7 +9,7 @@ use crate::{Context, Error, Name, Node, Result, Segment, Shape};
 ///
 /// They run as the branches of a [`fork`](crate::fork) do; make nodes of different types
 /// [`boxed`](crate::NodeExt::boxed). If all fail, the trace has every error, and the result is the
-/// last one that is worth retrying, or else the last.
+/// last one that is worth retrying, or else the last. When a job is resumed, a branch that has lost stays out.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -27,10 +29,15 @@ struct Race<N> {
     places: Vec<Segment>,
 }
 
-async fn first_success<O>(mut running: Running<impl Future<Output = Result<O>>>) -> Result<O> {
+/// The winner's index and output.
+async fn first_success<O>(
+    mut running: Running<impl Future<Output = Result<(usize, O)>>>,
+    choice: Option<u32>,
+) -> Result<(usize, O)> {
     let mut errors = Vec::new();
     while let Some(outcome) = running.next().await? {
         match outcome {
+            Err(error) if error.outrun(choice).is_some() => errors.push("the branch that won before has failed".into()),
             Err(error) if !(error.is_interruption() && cancels_siblings(&error)) => errors.push(error),
             decided => return decided,
         }
@@ -41,14 +48,23 @@ async fn first_success<O>(mut running: Running<impl Future<Output = Result<O>>>)
 
 impl<I: Clone + Send, O: Send, N: Node<I, O>> Node<I, O> for Race<N> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
+        let choice = cx.begin_choice();
         let mut fork = cx.branch(self.nodes.len());
         let mut running = Running::new(&fork);
         for (index, (input, cx)) in repeat_n(input, self.nodes.len()).zip(&mut *fork).enumerate() {
-            running.push(cx.run_at(&self.places[index], &self.nodes[index], input));
+            running
+                .push(cx.run_at(&self.places[index], &self.nodes[index], input).map_ok(move |output| (index, output)));
         }
-        let outcome = first_success(running).await;
+        let outcome = first_success(running, choice).await;
         fork.cancel_unstarted(&self.places);
-        outcome
+        for (level, (index, branch)) in choice.iter().cycle().zip(fork.iter().enumerate()) {
+            match &outcome {
+                Ok((winner, _)) if *winner != index => branch.lose(*level),
+                Err(error) if !error.is_interruption() => branch.reopen_way(0),
+                _ => {}
+            }
+        }
+        Ok(outcome?.1)
     }
 
     fn name(&self) -> Name {

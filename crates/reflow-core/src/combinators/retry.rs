@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Tries;
 use crate::executor::Counts;
-use crate::notes::Mark;
 use crate::{Context, Error, Node, NodeExt, Result, Shape, Wrapper, wait};
 
 /// Makes up to a number of attempts at a node, or as many as a [`Retry`] policy allows.
@@ -141,40 +141,6 @@ impl<I: Clone + Send, O: Send> Wrapper<I, O> for WithRetry {
     }
 }
 
-/// Work whose hints and tags can be taken back, until this is dropped.
-pub(super) struct Tries<'a> {
-    pub cx: &'a mut Context,
-    mark: Mark,
-    was_marked: bool,
-    outer_attempt: Option<NonZeroU32>,
-}
-
-impl<'a> Tries<'a> {
-    #[inline]
-    pub fn new(cx: &'a mut Context) -> Self {
-        Self {
-            mark: cx.notes.mark(),
-            was_marked: std::mem::replace(&mut cx.is_marked, true),
-            outer_attempt: cx.attempt,
-            cx,
-        }
-    }
-
-    pub fn rewind(&mut self) {
-        self.cx.notes.rewind(&mut self.mark);
-    }
-}
-
-impl Drop for Tries<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        (self.cx.is_marked, self.cx.attempt) = (self.was_marked, self.outer_attempt);
-        if !self.was_marked {
-            self.cx.notes.unmark();
-        }
-    }
-}
-
 /// One run's state between its attempts.
 struct Attempts<'a> {
     policy: &'a Retry,
@@ -203,7 +169,7 @@ impl<'a> Attempts<'a> {
         let cx = &mut *self.tries.cx;
         cx.attempt = NonZeroU32::new(attempt);
         if let (Some(step), Some(_)) = (cx.trace.current_mut(), &self.counts) {
-            step.attempt = cx.attempt;
+            step.attempt.get_or_insert(NonZeroU32::MIN);
         }
         cx
     }

@@ -124,6 +124,7 @@ impl Drop for Fork<'_> {
         cx.trace.reserve(steps);
         for branch in &mut self.branches {
             cx.trace.join(&mut branch.trace);
+            cx.asked.append(&mut branch.asked);
             cx.notes.append(std::mem::take(&mut branch.notes), cx.is_marked);
         }
         if let Caller::OwnStep(step) = &mut self.caller {

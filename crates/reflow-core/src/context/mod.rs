@@ -15,6 +15,7 @@ pub(crate) use replay::Origin;
 use crate::clock::Clock;
 use crate::error::KeptInput;
 use crate::hint::Fields;
+use crate::journal::Asked;
 use crate::notes::{Moment, Notes};
 use crate::path::{Counted, Position, Tallies};
 use crate::scope::Scope;
@@ -29,8 +30,11 @@ pub struct Context {
     pub(crate) scope: Scope,
     pub(crate) clock: Clock,
     pub(crate) tallies: Tallies,
+    pub(crate) asked: Asked,
     /// Of this branch or stream item.
     pub(crate) position: Option<Position>,
+    /// Whether this branch is an element of a `map`.
+    pub(crate) is_element: bool,
     pub(crate) batch: Option<Box<Batch>>,
     /// That of the nearest retry, if there is one.
     pub(crate) attempt: Option<NonZeroU32>,
@@ -60,7 +64,9 @@ impl Context {
             scope: Scope::default(),
             clock: Clock::default(),
             tallies: Tallies::default(),
+            asked: Asked::default(),
             position: None,
+            is_element: false,
             batch: None,
             attempt: None,
             hidden_depth: 0,
@@ -73,7 +79,15 @@ impl Context {
     /// Not `Clone`, so that no node can double its context.
     pub(crate) fn duplicate(&self) -> Self {
         let (trace, notes, scope) = (self.trace.clone(), self.notes.clone(), self.scope.clone());
-        Self { trace, notes, scope, tallies: Tallies::default(), batch: self.batch.clone(), ..*self }
+        Self {
+            trace,
+            notes,
+            scope,
+            tallies: Tallies::default(),
+            asked: Asked::default(),
+            batch: self.batch.clone(),
+            ..*self
+        }
     }
 
     /// Leaves a hint for later nodes, or for the next attempt.

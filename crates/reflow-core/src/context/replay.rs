@@ -18,7 +18,7 @@ impl Context {
         let value = branch.run_at(&place, node, input).await?;
         Ok(Envelope {
             value,
-            context: Box::new(Self { trace: branch.trace.excerpt(), notes: branch.notes.excerpt(), ..Self::root() }),
+            context: Box::new(Self { trace: branch.trace.excerpt(0), notes: branch.notes.excerpt(), ..Self::root() }),
         })
     }
 

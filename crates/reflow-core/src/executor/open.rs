@@ -1,11 +1,13 @@
 //! A step from its start to its end.
 
 use std::convert::Infallible;
+use std::num::NonZeroU32;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use crate::error::Site;
 use crate::path::Tallies;
-use crate::scope::Scope;
+use crate::scope::{Scope, Spread};
 use crate::sync::lock;
 use crate::{Context, Error, ErrorKind, Node, Phase, Result, Segment, Status, StepKind, observe};
 
@@ -24,6 +26,7 @@ pub(crate) struct Open<'a> {
 #[derive(Clone, Copy)]
 struct Outer {
     hints: u32,
+    asked: u32,
     hidden_depth: u32,
     phase: Phase,
     is_link: u32,
@@ -31,9 +34,10 @@ struct Outer {
 
 impl Outer {
     #[inline(always)]
-    fn of(cx: &Context) -> Self {
+    fn of(cx: &mut Context) -> Self {
         Self {
             hints: cx.notes.own_hints() as u32,
+            asked: cx.asked.enter(),
             hidden_depth: cx.hidden_depth,
             phase: cx.phase,
             is_link: cx.is_link.into(),
@@ -117,7 +121,7 @@ fn too_deep() -> Error {
 }
 
 /// What the steps inside a step had counted when its first attempt began.
-pub(crate) struct Counts(Tallies, Tallies);
+pub(crate) struct Counts(Tallies, Tallies, usize);
 
 impl Context {
     #[inline(always)]
@@ -132,6 +136,7 @@ impl Context {
     #[inline(always)]
     fn close(&mut self, cut_short: Option<Status>, outer: Outer) {
         self.phase = outer.phase;
+        self.asked.leave(outer.asked);
         if std::mem::replace(&mut self.is_link, outer.is_link != 0) {
             self.hidden_depth = outer.hidden_depth;
             return self.notes.disown(outer.hints as usize);
@@ -161,7 +166,13 @@ impl Context {
     fn drop_anchor(&mut self, place: &Segment) {
         self.announce();
         let Some(outer) = self.scope.anchor.take() else { return };
-        let anchor = self.scope.anchor.insert(outer.step(place.clone()));
+        let spread = match (self.trace.current(), self.trace.depth(), place.position) {
+            (Some(_), ..) => Spread::InTurn,
+            _ if self.batch.is_some() => Spread::Batch,
+            (_, depth, Some(_)) if depth == 0 || self.is_element => Spread::Element,
+            _ => Spread::Branch,
+        };
+        let anchor = self.scope.anchor.insert(outer.step(place.clone(), spread));
         observe::spans().into_iter().for_each(|spans| anchor.audience.add(spans));
     }
 
@@ -224,9 +235,11 @@ impl Context {
 
     #[inline(never)]
     fn close_anchored(&mut self, cut_short: Option<Status>) {
-        self.conclude(cut_short);
+        self.gather_asked();
+        let told = catch_unwind(AssertUnwindSafe(|| self.conclude(cut_short)));
         self.trace.close(&mut self.clock, None);
         self.scope.anchor = self.scope.anchor.take().and_then(|anchor| anchor.outer.clone());
+        told.err().filter(|_| !std::thread::panicking()).into_iter().for_each(|panic| resume_unwind(panic));
     }
 
     pub(super) fn why_cut_short(&self) -> Status {
@@ -236,7 +249,7 @@ impl Context {
     #[inline]
     pub(crate) fn counts(&self) -> Counts {
         let shared = self.scope.anchor.as_ref().map(|anchor| lock(&anchor.tallies).clone());
-        Counts(self.tallies.save(self.trace.depth()), shared.unwrap_or_default())
+        Counts(self.tallies.save(self.trace.depth()), shared.unwrap_or_default(), self.asked.len())
     }
 
     /// Ends the current step's record with `error`, though the step stays open for another attempt.
@@ -248,14 +261,17 @@ impl Context {
 
     /// Starts that attempt.
     pub(crate) fn reopen(&mut self, counts: &Counts) {
-        let Some((Some(place), kind)) = self.trace.current().map(|step| (step.segment(), step.kind)) else { return };
+        let last = self.trace.current().map(|step| (step.segment(), step.kind, step.attempt()));
+        let Some((Some(place), kind, attempt)) = last else { return };
         self.trace.close(&mut self.clock, None);
         self.tallies.truncate(self.trace.depth());
         self.tallies.restore(&counts.0);
+        self.ask_again(counts.2);
         if let Some(anchor) = &self.scope.anchor {
             lock(&anchor.tallies).clone_from(&counts.1);
         }
         self.trace.open(&place, kind, self.clock.start(false));
+        self.trace.current_mut().into_iter().for_each(|step| step.attempt = NonZeroU32::new(attempt.saturating_add(1)));
         self.phase = Phase::Resolve;
     }
 

@@ -60,9 +60,13 @@ impl Offer {
     fn turned_down(self, verdict: Option<Error>, cx: &mut Context) -> Error {
         if self.0.is_none() && !verdict.as_ref().is_some_and(Error::is_interruption) {
             cx.trace.detail().refused_output = true;
+            cx.refuse_asked();
         }
         let error = verdict.unwrap_or_else(|| {
-            let reasons = Vec::from_iter(cx.trace.detail().hints.iter().map(ToString::to_string));
+            // A link shares its step with earlier links, whose hints are not its reasons.
+            let own = if cx.is_link { cx.notes.hints_left_at(cx.moment()) } else { usize::MAX };
+            let hints = &cx.trace.detail().hints;
+            let reasons = Vec::from_iter(hints[hints.len().saturating_sub(own)..].iter().map(ToString::to_string));
             let summary =
                 if reasons.is_empty() { "refused".into() } else { format!("refused ({})", reasons.join("; ")) };
             let refusal = Error::of(ErrorKind::Refused, summary).edit(|refusal| {

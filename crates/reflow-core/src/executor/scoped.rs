@@ -9,13 +9,14 @@ use futures_util::future::BoxFuture;
 
 use super::Open;
 use crate::path::Counted;
-use crate::scope::{Alarm, Anchor, Around, Scope, catching};
+use crate::scope::{Alarm, Anchor, Around, Scope, Spread, catching};
 use crate::{Context, Error, Node, Observer, Path, Result, RunOptions, Segment, Status, observe};
 
 /// Options in force. Dropping it puts the outer ones back.
 struct Scoped<'a> {
     cx: &'a mut Context,
     was_untimed: bool,
+    is_run: bool,
     outer: Option<Box<Outer>>,
 }
 
@@ -33,7 +34,7 @@ impl<'a> Scoped<'a> {
     fn new(cx: &'a mut Context, untimed: bool) -> Self {
         let was_untimed = cx.clock.is_off;
         cx.clock.is_off |= untimed;
-        Self { cx, was_untimed, outer: None }
+        Self { cx, was_untimed, is_run: false, outer: None }
     }
 
     fn replace(&mut self, scope: Scope, observer: Option<(Arc<dyn Observer>, bool)>) {
@@ -50,6 +51,7 @@ impl<'a> Scoped<'a> {
         if observe::spans().is_some() && !self.cx.scope.is_tracked() {
             options = options.control(|controls| controls.is_tracked = true);
         }
+        self.is_run = true;
         let observer = options.observer.clone();
         let mut scope = around.scope.around(&self.cx.scope.around(&options.into_scope()));
         if scope.is_tracked() && !scope.anchor.as_ref().is_some_and(|anchor| anchor.is_in_a_step()) {
@@ -78,7 +80,7 @@ impl<'a> Scoped<'a> {
             let anchor = scope.anchor.get_or_insert_with(|| {
                 let mut path = self.cx.trace.path();
                 let own = path.0.pop_if(|_| self.cx.trace.current().is_some());
-                own.into_iter().fold(Anchor::at(path, None), Anchor::step)
+                own.into_iter().fold(Anchor::at(path, None), |outer, own| outer.step(own, Spread::InTurn))
             });
             match observer.clone() {
                 Some(observer) if has_own_step => anchor.audience.add(observer),
@@ -103,6 +105,9 @@ impl<'a> Scoped<'a> {
     #[inline(never)]
     fn end(&mut self, error: Option<&Error>, cut_short: Option<Status>) {
         let Some(outer) = self.outer.take() else { return };
+        if self.is_run {
+            self.cx.hand_in_asked();
+        }
         if let Some((observer, has_joined)) = &outer.observer {
             if *has_joined {
                 self.leave_step(error, cut_short);

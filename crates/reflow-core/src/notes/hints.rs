@@ -40,6 +40,10 @@ impl Hints {
         self.list.iter().map(|left| &left.hint)
     }
 
+    pub fn since(&self, start: usize) -> impl Iterator<Item = &Hint> {
+        self.list.get(start..).unwrap_or_default().iter().map(|left| &left.hint)
+    }
+
     pub fn with<'a>(&'a self, code: &'a str) -> impl DoubleEndedIterator<Item = &'a Hint> {
         self.places(code).map(|place| &self.list[place].hint)
     }
@@ -87,6 +91,10 @@ impl Hints {
         for left in self.list.iter_mut().skip(since) {
             left.is_feedback |= left.at.is_some_and(|at| if passed_on { at == now } else { at.depth == now.depth });
         }
+    }
+
+    pub fn left_at(&self, now: Moment) -> usize {
+        self.list.iter().rev().take_while(|left| left.at == Some(now)).count()
     }
 
     pub fn disown(&mut self, since: usize) {

@@ -59,6 +59,7 @@ impl Layer {
 }
 
 /// The hints and tags as they stood before an attempt.
+#[derive(Clone)]
 pub(crate) struct Mark {
     pub hints: usize,
     /// Tags cannot be counted, so changes to them are logged while there is a mark.
@@ -135,6 +136,11 @@ impl Notes {
         self.own.as_ref().map_or(0, |own| own.hints.len())
     }
 
+    /// How many of its latest hints were left at this moment.
+    pub fn hints_left_at(&self, now: Moment) -> usize {
+        self.own.as_ref().map_or(0, |own| own.hints.left_at(now))
+    }
+
     /// See [`Hints::explain_failure`].
     pub fn explain_failure(&mut self, since: usize, now: Moment, passed_on: bool) {
         self.own.iter_mut().for_each(|own| own.hints.explain_failure(since, now, passed_on));
@@ -156,6 +162,12 @@ impl Notes {
         own.hints.keep_feedback(mark.hints);
         own.tags.undo(mark.tags);
         mark.hints = own.hints.len();
+    }
+
+    /// A copy of what has been added since `mark`, as [`excerpt`](Self::excerpt) makes one.
+    pub fn since(&self, mark: &Mark) -> Self {
+        let copy = |own: &Layer| Self::from_parts(own.hints.since(mark.hints).cloned(), own.tags.since(mark.tags));
+        self.own.as_deref().map(copy).unwrap_or_default()
     }
 
     /// There is no mark left to rewind to.

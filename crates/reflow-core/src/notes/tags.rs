@@ -42,6 +42,12 @@ impl Tags {
         self.replaced.len()
     }
 
+    /// The tags that have been set after the first `changes`.
+    pub fn since(&self, changes: usize) -> impl Iterator<Item = (Name, String)> {
+        let changed = self.replaced.get(changes..).unwrap_or_default();
+        changed.iter().filter_map(|(key, _)| Some((key.clone(), self.values.get(key)?.clone())))
+    }
+
     /// Takes back all but the first `kept` changes.
     pub fn undo(&mut self, kept: usize) {
         for (key, value) in self.replaced.drain(kept.min(self.replaced.len())..).rev() {

@@ -135,7 +135,7 @@ impl FromStr for Path {
                     let (position, number) = suffix.split_once('#').unwrap_or((&suffix, ""));
                     let position = position.trim_matches(['[', ']']).parse().ok().map(Position::new);
                     let name = std::mem::take(&mut name).into();
-                    segments.push(Segment { name, position, number: number.parse().unwrap_or(1) });
+                    segments.push(Segment { name, position, number: number.parse().unwrap_or(1).max(1) });
                     suffix.clear();
                 }
                 _ if !suffix.is_empty() || matches!(character, '[' | '#') => suffix.push(character),

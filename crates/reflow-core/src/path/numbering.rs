@@ -37,6 +37,8 @@ pub(crate) enum Counted {
     OtherCalls,
     Branches,
     Envelopes,
+    #[cfg(feature = "journal")]
+    Questions,
 }
 
 impl Tallies {

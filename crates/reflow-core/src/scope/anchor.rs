@@ -1,7 +1,8 @@
 use std::iter::successors;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::audience::Audience;
+use crate::journal::Pegs;
 use crate::observe::both;
 use crate::path::{Counted, Tallies};
 use crate::sync::lock;
@@ -18,29 +19,55 @@ pub(crate) struct Anchor {
     pub audience: Audience,
     /// Shared with the runs that start inside the step, so that no two get one path.
     pub tallies: Mutex<Tallies>,
+    #[cfg_attr(not(feature = "journal"), expect(dead_code))]
+    pub spread: Spread,
+    pegs: OnceLock<Box<Mutex<Pegs>>>,
+}
+
+/// How a step stands to its siblings.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spread {
+    InTurn,
+    /// It may run at the same time as they do. So may the two below.
+    Branch,
+    /// One of a `map` or a stream, whose position says nothing of what it is.
+    Element,
+    Batch,
 }
 
 impl Anchor {
-    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, audience: Audience) -> Arc<Self> {
+    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, spread: Spread, audience: Audience) -> Arc<Self> {
         let depth = outer.as_ref().map_or(0, |outer| outer.depth) + u32::from(segment.is_some());
-        Arc::new(Self { outer, segment, depth, audience, tallies: Mutex::default() })
+        Arc::new(Self { outer, segment, depth, audience, tallies: Mutex::default(), spread, pegs: OnceLock::new() })
     }
 
     /// An anchor at `path`, for which `observer` stands.
     pub fn at(path: Path, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        let root = Self::new(None, None, Audience::Standing(observer));
+        let root = Self::new(None, None, Spread::InTurn, Audience::Standing(observer));
         path.0.into_iter().fold(root, |outer, segment| outer.beside(Some(segment), None))
     }
 
     /// The anchor of a step inside this one. Its observers have yet to hear of that.
-    pub fn step(self: Arc<Self>, segment: Segment) -> Arc<Self> {
+    pub fn step(self: Arc<Self>, segment: Segment, spread: Spread) -> Arc<Self> {
         let audience = Audience::inside(self.observer());
-        Self::new(Some(self), Some(segment), audience)
+        Self::new(Some(self), Some(segment), spread, audience)
     }
 
     /// An anchor that is no step: this one's observers, and one more, hear of the steps inside it.
     pub fn beside(self: &Arc<Self>, segment: Option<Segment>, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        Self::new(Some(self.clone()), segment, Audience::Standing(both(self.observer(), observer)))
+        Self::new(Some(self.clone()), segment, Spread::Branch, Audience::Standing(both(self.observer(), observer)))
+    }
+
+    pub fn is_step(&self) -> bool {
+        matches!(self.audience, Audience::OfStep(_))
+    }
+
+    pub fn has_pegs(&self) -> bool {
+        self.pegs.get().is_some()
+    }
+
+    pub fn pegs(&self) -> MutexGuard<'_, Pegs> {
+        lock(self.pegs.get_or_init(Box::default))
     }
 
     pub fn is_in_a_step(&self) -> bool {

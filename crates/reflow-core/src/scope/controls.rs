@@ -23,7 +23,7 @@ pub(crate) struct Controls {
 }
 
 #[cfg(feature = "tokio")]
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Deadline {
     pub at: tokio::time::Instant,
     /// Set if this is one node's timeout and not the deadline of the run.
@@ -54,6 +54,18 @@ impl Controls {
         self.is_tracked |= inner.is_tracked;
         self.replaces_tracing |= inner.replaces_tracing;
         self.has_first_paths |= inner.has_first_paths;
+    }
+
+    #[cfg(feature = "tokio")]
+    pub fn same_as(&self, other: &Self) -> bool {
+        fn alike<T>(own: &[T], others: &[T], same: fn(&T, &T) -> bool) -> bool {
+            own.len() == others.len() && own.iter().zip(others).all(|(own, other)| same(own, other))
+        }
+        (self.deadline, self.is_detached, self.has_first_paths)
+            == (other.deadline, other.is_detached, other.has_first_paths)
+            && alike(&self.cancels, &other.cancels, Shared::ptr_eq)
+            && alike(&self.extensions, &other.extensions, Arc::ptr_eq)
+            && alike(&self.permits, &other.permits, Weak::ptr_eq)
     }
 
     pub fn can_interrupt(&self) -> bool {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 pub(crate) use alarm::Alarm;
 pub(crate) use ambient::{Around, Birthplace, Caller};
-pub(crate) use anchor::Anchor;
+pub(crate) use anchor::{Anchor, Spread};
 pub(crate) use controls::Controls;
 #[cfg(feature = "tokio")]
 pub(crate) use controls::Deadline;
@@ -44,10 +44,15 @@ impl Scope {
         self.controls.as_ref()?.interruption()
     }
 
+    /// Whether both have the same options, from the same step if any. A stream's observer is also an extension.
+    #[cfg(feature = "tokio")]
     pub fn same_as(&self, other: &Self) -> bool {
-        let identity =
-            |scope: &Self| (scope.controls.as_ref().map(Arc::as_ptr), scope.anchor.as_ref().map(Arc::as_ptr));
-        identity(self) == identity(other)
+        let step =
+            |scope: &Self| scope.anchor.as_ref()?.lineage().find(|anchor| anchor.is_step()).map(std::ptr::from_ref);
+        match (&self.controls, &other.controls) {
+            (Some(own), Some(others)) => own.same_as(others) && step(self) == step(other),
+            (own, others) => own.is_none() && others.is_none(),
+        }
     }
 
     /// Puts the controls of `inner` on top of its own.

@@ -89,14 +89,9 @@ impl RunOptions {
     pub fn attach<T>(self, items: impl Stream<Item = Item<T>> + Send) -> impl Stream<Item = Item<T>> + Send + Unpin {
         let untimed = self.untimed;
         self.over(move |scope| {
-            // Items that came with the same options leave with the same, so that `batch` can tell.
-            let (mut before, mut after) = (Scope::default(), scope.clone());
             contained::items(items).map(move |item| {
                 let mut envelope = item?;
-                if !envelope.context.scope.same_as(&before) {
-                    (before, after) = (envelope.context.scope.clone(), envelope.context.scope.around(&scope));
-                }
-                envelope.context.scope = after.clone();
+                envelope.context.scope = envelope.context.scope.around(&scope);
                 envelope.context.clock.is_off |= untimed;
                 Ok(envelope)
             })

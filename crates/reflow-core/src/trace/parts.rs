@@ -126,9 +126,10 @@ impl Trace {
         }
     }
 
-    /// A copy of its own steps, as a trace by itself.
-    pub(crate) fn excerpt(&self) -> Self {
-        let mut excerpt = Self { steps: self.steps.clone(), omitted: self.omitted.clone(), ..Self::default() };
+    /// A copy of its own steps from index `start` that are inside the current one, as a trace by itself.
+    pub(crate) fn excerpt(&self, start: usize) -> Self {
+        let steps = self.steps[start.max(self.current.map_or(0, |current| current.get() + 1))..].to_vec();
+        let mut excerpt = Self { steps, omitted: self.omitted.clone().filter(|_| start == 0), ..Self::default() };
         excerpt.rebase(0);
         excerpt
     }

@@ -144,9 +144,8 @@ async fn a_checkpoint_that_no_longer_fits_is_a_clear_error(db: Db) {
     let retyped = router(pipeline("p", (retyped, node(|n: usize| n.to_string()))));
     let cases = [
         ("renamed", a(), line(vec![b()])),
-        ("moved", a(), router(pipeline("q", vec![a()]))),
         ("displaced by a namesake", a(), line(vec![a(), a()])),
-        ("swapped", both(a(), b()), line(vec![both(b(), a())])),
+        ("replaced in a fork", both(a(), a()), line(vec![both(b(), a())])),
         ("retyped", a(), retyped),
     ];
     for (case, before, after) in cases {

@@ -20,13 +20,17 @@ macro_rules! on_both {
     };
 }
 
+mod answers;
 mod checkpoints;
 mod connections;
+mod deploys;
 mod failures;
 #[cfg(unix)]
 mod faults;
+mod inputs;
 mod jobs;
 mod leases;
+mod model;
 mod proxy;
 #[cfg(unix)]
 mod server;

@@ -200,3 +200,46 @@ impl Gate {
         self.open.add_permits(1);
     }
 }
+
+/// A service that pays each idempotency key once, and answers in capitals.
+#[derive(Clone, Default)]
+pub struct Bank(Arc<Mutex<Accounts>>);
+
+#[derive(Default)]
+struct Accounts {
+    paid: std::collections::HashMap<String, String>,
+    calls: usize,
+    to_fail: Vec<String>,
+}
+
+impl Bank {
+    /// The next call for `who` pays, and then loses its reply.
+    pub fn fail_once(&self, who: &str) {
+        self.0.lock().unwrap().to_fail.push(who.into());
+    }
+
+    pub fn call(&self) -> impl Node<String, String> + use<> {
+        compose("call", self.clone(), async |bank, who: String, cx| {
+            let mut accounts = bank.0.lock().unwrap();
+            accounts.calls += 1;
+            let paid =
+                accounts.paid.entry(reflow_outbox::idempotency_key(cx).unwrap()).or_insert(who.clone()).to_uppercase();
+            if accounts.to_fail.pop_if(|next| *next == who).is_some() { Err("no reply".into()) } else { Ok(paid) }
+        })
+    }
+
+    pub fn pay(&self, name: &'static str) -> impl Node<String, String> + use<> {
+        reflow_outbox::durable(name, self.call())
+    }
+
+    /// Who has been paid, in the order of the alphabet.
+    pub fn paid(&self) -> Vec<String> {
+        let mut paid = Vec::from_iter(self.0.lock().unwrap().paid.values().cloned());
+        paid.sort();
+        paid
+    }
+
+    pub fn calls(&self) -> usize {
+        self.0.lock().unwrap().calls
+    }
+}

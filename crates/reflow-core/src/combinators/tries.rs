@@ -1,0 +1,43 @@
+use std::num::NonZeroU32;
+
+use crate::Context;
+use crate::notes::{Mark, Notes};
+
+/// Work whose hints and tags can be taken back, until this is dropped.
+pub(crate) struct Tries<'a> {
+    pub cx: &'a mut Context,
+    pub mark: Mark,
+    was_marked: bool,
+    outer_attempt: Option<NonZeroU32>,
+}
+
+impl<'a> Tries<'a> {
+    #[inline]
+    pub fn new(cx: &'a mut Context) -> Self {
+        Self {
+            mark: cx.notes.mark(),
+            was_marked: std::mem::replace(&mut cx.is_marked, true),
+            outer_attempt: cx.attempt,
+            cx,
+        }
+    }
+
+    /// The hints and tags that the work has added.
+    pub fn added(&self) -> Notes {
+        self.cx.notes.since(&self.mark)
+    }
+
+    pub fn rewind(&mut self) {
+        self.cx.notes.rewind(&mut self.mark);
+    }
+}
+
+impl Drop for Tries<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        (self.cx.is_marked, self.cx.attempt) = (self.was_marked, self.outer_attempt);
+        if !self.was_marked {
+            self.cx.notes.unmark();
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The journal: save this answer under this step and fingerprint, or give back what was saved.
+
+mod asked;
+#[cfg(feature = "journal")]
+mod canonical;
+#[cfg(feature = "journal")]
+mod codec;
+mod fingerprint;
+#[cfg(feature = "journal")]
+mod once;
+mod question;
+
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+
+pub(crate) use asked::{Asked, Pegs};
+pub use fingerprint::Fingerprint;
+pub use question::{Question, Wait};
+
+use crate::{Context, Hint, Result, RunOptions};
+
+/// A store of what steps have answered. Give one to a run with [`RunOptions::journal`].
+///
+/// Nodes reach it through `Context::once` and `Context::wait_for` (feature `journal`), and need not
+/// know which it is: an outbox job's checkpoints, a cache, or the recording of a test. An answer is
+/// the JSON of an envelope, which a store keeps as it is.
+pub trait Journal: Send + Sync + 'static {
+    /// What was saved for this question. For a [wait](Question::wait) that has no answer yet, it
+    /// fails with [`Error::paused`](crate::Error::paused).
+    fn recall<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, Result<Recalled>>;
+
+    /// Keeps an answer. The graph goes on from it only once this has returned.
+    fn save<'a>(&'a self, question: &'a Question, answer: String) -> BoxFuture<'a, Result<()>>;
+
+    /// Hears what the graph made of a question afterwards. It must not block.
+    fn hear(&self, question: &Question, fate: Fate<'_>);
+}
+
+/// What a [`Journal`] has for a question.
+#[derive(Clone, Debug)]
+pub enum Recalled {
+    /// No answer: the step runs. For a wait, its time is up.
+    Nothing,
+    /// The answer, whose steps join the trace.
+    Answer(String),
+    /// The answer, without its steps: their tokens have been counted before.
+    Repeat(String),
+    /// What [`Fate::PassedOver`] gave.
+    PassedOver(Choice),
+}
+
+/// What became of a [`Question`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Fate<'a> {
+    /// Its step failed, paused or was cut short.
+    Unfinished,
+    /// The answer that was saved does not decode, for this reason.
+    Unreadable(&'a str),
+    /// A settle around it refused an output, so its answer must not be given again.
+    Refused,
+    /// A retry around it is starting another attempt.
+    AskedAgain,
+    /// It is a wait, and nothing came of its answer, which another wait may have.
+    Unused,
+    /// A race or a fallback has gone another way.
+    Abandoned,
+    /// It was the first on that abandoned way. Recall this for it, and a replay goes the same way.
+    PassedOver(&'a Choice),
+    /// The other way failed too, so this one is open again.
+    Reopened,
+}
+
+/// How a race or a fallback chose, for a [`Journal`] to keep.
+#[derive(Clone, Debug, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Choice {
+    /// How many other races and fallbacks stand between it and the question.
+    up: u32,
+    /// Those that the failed way left for the next.
+    hints: Vec<Hint>,
+}
+
+/// The extension that holds a run's journal.
+struct OfRun(Arc<dyn Journal>);
+
+impl RunOptions {
+    /// Gives the run a [`Journal`].
+    pub fn journal(self, journal: Arc<dyn Journal>) -> Self {
+        self.extension(OfRun(journal))
+    }
+}
+
+impl Context {
+    /// The run's [`Journal`], if it has one.
+    pub fn journal(&self) -> Option<&Arc<dyn Journal>> {
+        Some(&self.extension::<OfRun>()?.0)
+    }
+
+    /// The nearest question of the run's journal that this step is working on the answer to.
+    pub fn question(&self) -> Option<Question> {
+        self.scope
+            .anchor
+            .as_ref()?
+            .lineage()
+            .filter(|anchor| anchor.has_pegs())
+            .find_map(|anchor| anchor.pegs().open.clone())
+    }
+}

@@ -1,0 +1,174 @@
+//! Asking a journal.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::asked::Outrun;
+use super::question::{Asking, Whereabouts};
+use super::{Fate, Fingerprint, Journal, Question, Recalled, Wait};
+use crate::combinators::Tries;
+use crate::path::Counted;
+use crate::scope::{Anchor, Spread};
+use crate::{Context, Envelope, Error, ErrorKind, Name, Node, Path, Result, Segment, Trace};
+
+impl Context {
+    /// Has a node [perform](Node::perform), and saves its output in the run's [`Journal`], with the
+    /// hints, tags and steps that it added. If that holds an answer to this very question already,
+    /// the answer stands in for the node, and the step gets the attribute `checkpoint.reused`.
+    ///
+    /// Either way, the output is what the journal holds. With no journal, the node just performs.
+    pub async fn once<I: Send, O: Serialize + DeserializeOwned + Send>(
+        &mut self,
+        node: &impl Node<I, O>,
+        input: I,
+        fingerprint: impl FnOnce(&I) -> Result<Fingerprint>,
+    ) -> Result<O> {
+        match self.journal().cloned() {
+            Some(journal) => {
+                let question = self.ask(journal, fingerprint(&input)?, None);
+                Box::pin(self.answer(question, "checkpoint.reused", node, input)).await
+            }
+            None => node.perform(input, self).await,
+        }
+    }
+
+    /// Asks the run's [`Journal`] for an answer from outside, which is sent under `name`, and pauses
+    /// the run until there is one. The answer belongs to this step and to what it was `about`.
+    ///
+    /// It is `None` once the timeout has passed. With no journal, it fails.
+    pub fn wait_for<T: Serialize + DeserializeOwned, About: Serialize + ?Sized>(
+        &mut self,
+        name: Name,
+        about: &About,
+        timeout: Option<Duration>,
+    ) -> impl Future<Output = Result<Option<T>>> + Send + use<'_, T, About> {
+        let ask = |journal| {
+            let check = |json: &str| Envelope::<T>::from_json(json).map(drop).map_err(|cause| cause.to_string());
+            let wait = Wait { name: name.clone(), about: super::codec::show(about), timeout, check };
+            Ok(self.ask(journal, Fingerprint::of(about)?, Some(wait)))
+        };
+        let outside = || Error::permanent(format!("only an outbox job can wait for the signal {name:?}"));
+        let question = self.journal().cloned().ok_or_else(outside).and_then(ask);
+        async move {
+            let question = question?;
+            self.asked.extend([question.clone()]);
+            let mut cut_short = Unless(Some((&question, Fate::Unused)));
+            let answer = self.recall(&question).await;
+            cut_short.0 = None;
+            answer
+        }
+    }
+
+    /// A question that holds wherever it is asked.
+    pub(crate) fn ask_anywhere(journal: Arc<dyn Journal>, fingerprint: Fingerprint) -> Question {
+        Question(Arc::new(Asking { journal, fingerprint, wait: None, position: None, id: OnceLock::new() }))
+    }
+
+    fn ask(&self, journal: Arc<dyn Journal>, fingerprint: Fingerprint, wait: Option<Wait>) -> Question {
+        let mut at = Whereabouts { path: self.location(), parent: self.question(), ..Whereabouts::default() };
+        let known = at.parent.as_ref().map_or(0, |parent| parent.path().len());
+        let (mut place, mut element) = (Vec::new(), None);
+        for anchor in self.scope.anchor.iter().flat_map(|anchor| anchor.lineage()) {
+            at.choices += u32::from(anchor.has_pegs() && anchor.pegs().is_choice);
+            let Some(segment) = &anchor.segment else { continue };
+            at.branches.extend((anchor.spread != Spread::InTurn).then_some(anchor.depth as usize - 1));
+            if anchor.depth as usize > known {
+                let is_element = anchor.spread == Spread::Element && self.path_version() > 1;
+                place.push(Segment { position: segment.position.filter(|_| !is_element), ..segment.clone() });
+                element = element.or(is_element.then_some(anchor));
+                at.is_batch |= anchor.spread == Spread::Batch;
+            }
+        }
+        at.place = Path::from_iter(place.into_iter().rev()).text();
+        if let Some(nth @ 2..) = self.scope.anchor.as_ref().map(|anchor| anchor.number(Counted::Questions, 1)) {
+            at.place += &format!("#?{nth}");
+        }
+        (at.is_element, at.first) = (element.is_some(), element.and_then(|element| element.pegs().first.clone()));
+        let question =
+            Question(Arc::new(Asking { journal, fingerprint, wait, position: Some(at), id: OnceLock::new() }));
+        element.iter().for_each(|element| _ = element.pegs().first.get_or_insert(question.clone()));
+        question
+    }
+
+    async fn recall<T: Serialize + DeserializeOwned>(&mut self, question: &Question) -> Result<Option<T>> {
+        let (json, has_steps) = loop {
+            match question.0.journal.recall(question).await? {
+                Recalled::Nothing => return Ok(None),
+                Recalled::Answer(json) => break (json, true),
+                Recalled::Repeat(json) => break (json, false),
+                Recalled::PassedOver(choice) => {
+                    let choices = question.0.position.as_ref().map_or(0, |at| at.choices);
+                    if choices > choice.up {
+                        let outrun = Error::from(Outrun { level: choices - choice.up, hints: choice.hints });
+                        return Err(outrun.edit(|error| (error.kind, error.interrupts) = (ErrorKind::Cancelled, true)));
+                    }
+                    // The graph has no such choice any more.
+                    question.tell(Fate::Reopened);
+                }
+            }
+        };
+        let mut added = Envelope::from_json(&json).map_err(|cause| {
+            question.tell(Fate::Unreadable(&cause.to_string()));
+            Error::permanent(format!("what was saved for it does not decode: {cause}"))
+        })?;
+        if !has_steps {
+            added.context.trace = Trace::default();
+        }
+        Ok(Some(self.replay(added)))
+    }
+
+    pub(crate) async fn answer<I: Send, O: Serialize + DeserializeOwned + Send>(
+        &mut self,
+        question: Question,
+        reused: &'static str,
+        node: &impl Node<I, O>,
+        input: I,
+    ) -> Result<O> {
+        self.asked.extend([question.clone()]);
+        let mut unfinished = Unless(Some((&question, Fate::Unfinished)));
+        if let Some(output) = self.recall(&question).await? {
+            unfinished.0 = None;
+            self.attribute(reused, true);
+            return Ok(output);
+        }
+        let (json, output) = {
+            let anchor = self.scope.anchor.clone().filter(|_| question.0.position.is_some());
+            let _open = anchor.map(|anchor| {
+                let outer = anchor.pegs().open.replace(question.clone());
+                Answering { anchor, outer }
+            });
+            let (steps, tries) = (self.trace.own_len(), Tries::new(self));
+            let value = node.perform(input, tries.cx).await?;
+            let context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
+            let added = Envelope { value, context: Box::new(context) };
+            added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?
+        };
+        question.0.journal.save(&question, json).await?;
+        unfinished.0 = None;
+        Ok(output)
+    }
+}
+
+/// Tells a question's fate when it is dropped, unless that has been taken out.
+struct Unless<'a>(Option<(&'a Question, Fate<'static>)>);
+
+impl Drop for Unless<'_> {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|(question, fate)| question.tell(*fate));
+    }
+}
+
+/// Takes a question off its step's anchor when it is dropped.
+struct Answering {
+    anchor: Arc<Anchor>,
+    outer: Option<Question>,
+}
+
+impl Drop for Answering {
+    fn drop(&mut self) {
+        self.anchor.pegs().open = self.outer.take();
+    }
+}

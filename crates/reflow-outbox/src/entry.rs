@@ -1,0 +1,155 @@
+//! What is stored for one question.
+
+use futures::future::{BoxFuture, Shared};
+use reflow_core::{Choice, Fingerprint, Path};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::codec::decode;
+use crate::error::Result;
+use crate::scribe::Unsaved;
+use crate::sql::{Pool, sql};
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// An entry of schema 1 has only a `path`, a `fit`, and the last three stored fields.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Entry {
+    /// That of the step that asked first.
+    pub path: String,
+    /// Its key in the [`Book`](crate::book::Book), where that is not its path.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub input: Option<Fingerprint>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<Element>,
+    /// Whether it is inside another entry that is an element.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_inner: bool,
+    /// See [`Question::branches`](reflow_core::Question::branches).
+    #[serde(skip_serializing_if = "is_default")]
+    pub branches: Vec<usize>,
+    /// What the graph was like: see [`Outline`](crate::outline::Outline).
+    pub fit: String,
+    pub graph: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namesakes: Option<usize>,
+    /// Whether a replay may never come to it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_spare: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub choice: Option<Choice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wait: Option<Asked>,
+    /// The envelope of a finished step, or of the signal that a wait took.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<Box<RawValue>>,
+    /// When a wait times out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<i64>,
+    /// Whether it has.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timed_out: bool,
+
+    /// Its place in the order of saving.
+    #[serde(skip)]
+    pub turn: i64,
+    #[serde(skip)]
+    pub saved_at: i64,
+    /// Whether it is a wait that senders are shown, and that the next signal is for.
+    #[serde(skip)]
+    pub is_open: bool,
+    /// What the database has for `is_spare`, if the rest of its row is up to date.
+    #[serde(skip)]
+    pub stored_as_spare: Option<bool>,
+    /// Whether this attempt's trace already has the steps of `output`.
+    #[serde(skip)]
+    pub is_traced: bool,
+    /// This attempt's write of its answer.
+    #[serde(skip)]
+    pub commit: Option<Commit>,
+}
+
+pub(crate) type Commit = Shared<BoxFuture<'static, std::result::Result<(), Unsaved>>>;
+
+/// Where an entry that goes by its content stands.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Element {
+    pub place: String,
+    /// The slot of the first entry of its element.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Asked {
+    pub signal: String,
+    pub about: Box<RawValue>,
+    /// The signal that it took, should that have to go back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken: Option<Sent>,
+}
+
+/// A signal without its payload.
+#[derive(Clone, Serialize, Deserialize, sqlx::FromRow)]
+pub(crate) struct Sent {
+    pub serial: i64,
+    pub sent_at: i64,
+    /// The slot of the wait that it is for; empty if it came before any.
+    pub wait: String,
+    /// Whether its sender chose that wait.
+    pub addressed: bool,
+}
+
+impl Entry {
+    pub fn id(&self) -> &str {
+        self.id.as_ref().unwrap_or(&self.path)
+    }
+
+    /// Where it stands, whichever element it is.
+    pub fn place(&self) -> &str {
+        self.element.as_ref().map_or(self.id(), |element| &element.place)
+    }
+
+    pub fn location(&self) -> Path {
+        let Ok(path) = self.path.parse();
+        path
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.output.is_some() || self.timed_out
+    }
+
+    /// Whether an answer has been, or may yet be, given to this very input.
+    pub fn is_binding(&self) -> bool {
+        self.is_finished() || (self.wait.is_some() && !self.is_spare)
+    }
+
+    /// A job's entries, oldest first.
+    pub async fn read(pool: &Pool, job: i64) -> Result<Vec<Self>> {
+        let select =
+            sql("SELECT turn, saved_at, signal <> '', entry FROM reflow_checkpoint WHERE job = $1 ORDER BY turn");
+        select.int(job).all(pool).await?.into_iter().map(Self::from_row).collect()
+    }
+
+    pub fn from_row((turn, saved_at, is_open, json): (i64, i64, bool, String)) -> Result<Self> {
+        let entry: Self = decode(&json, "a checkpoint")?;
+        Ok(Self { turn, saved_at, is_open, stored_as_spare: Some(entry.is_spare), ..entry })
+    }
+}
+
+/// An id may be too long for an index, and may hold characters that Postgres refuses.
+pub(crate) fn slot(id: &str) -> String {
+    digest(id).to_string()
+}
+
+pub(crate) fn digest(text: &str) -> Uuid {
+    let hash = Sha256::digest(text);
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|place| hash[place])).into_uuid()
+}
