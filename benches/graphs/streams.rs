@@ -12,9 +12,18 @@ use crate::{double, runtime, step};
 const ITEMS: u64 = 20_000;
 
 fn drain<S: Stream<Item = Item<u64>>>(bencher: Bencher, items: impl Fn() -> S) {
+    drain_of(ITEMS, bencher, items);
+}
+
+fn drain_of<S: Stream<Item = Item<u64>>>(length: u64, bencher: Bencher, items: impl Fn() -> S) {
     let runtime = runtime();
     let count = || items().fold(0, |count, item| std::future::ready(count + u64::from(item.is_ok())));
-    bencher.counter(ITEMS).bench_local(|| assert_eq!(runtime.block_on(count()), ITEMS));
+    bencher.counter(length).bench_local(|| assert_eq!(runtime.block_on(count()), length));
+}
+
+async fn yielding(n: u64) -> Result<u64> {
+    tokio::task::yield_now().await;
+    Ok(double(n))
 }
 
 #[bench(sample_count = 20)]
@@ -30,16 +39,33 @@ fn pool_in_order(bencher: Bencher, concurrency: usize) {
 
 #[bench(sample_count = 20, args = [1, 8, 100, 10_000])]
 fn pool_of_items_that_yield(bencher: Bencher, concurrency: usize) {
-    let yielding = |n| async move {
-        tokio::task::yield_now().await;
-        Ok(double(n))
-    };
     drain(bencher, || pool(async_node(yielding), from_iter(0..ITEMS), concurrency));
 }
 
 #[bench(sample_count = 20)]
 fn pool_unordered(bencher: Bencher) {
     drain(bencher, || pool(step(), from_iter(0..ITEMS), 8).unordered());
+}
+
+/// Compare with `pool_in_order` at 8.
+#[bench(sample_count = 20, args = [1, 100, ITEMS])]
+fn pool_by_key_with_keys(bencher: Bencher, keys: u64) {
+    drain(bencher, || pool_by_key(step(), from_iter(0..ITEMS), 8, move |n| n.value % keys));
+}
+
+/// With few keys, items queue behind their key. Compare with `pool_of_items_that_yield` at 8.
+#[bench(sample_count = 20, args = [4, 100, ITEMS])]
+fn pool_by_key_of_items_that_yield(bencher: Bencher, keys: u64) {
+    drain(bencher, || pool_by_key(async_node(yielding), from_iter(0..ITEMS), 8, move |n| n.value % keys));
+}
+
+#[bench(sample_count = 10, args = ["plain", "by key"])]
+fn pool_of_a_million_distinct_keys(bencher: Bencher, kind: &str) {
+    const KEYS: u64 = 1_000_000;
+    drain_of(KEYS, bencher, || match kind {
+        "plain" => pool(step(), from_iter(0..KEYS), 8),
+        _ => pool_by_key(step(), from_iter(0..KEYS), 8, |n| n.value),
+    });
 }
 
 #[bench(sample_count = 20)]

@@ -4,7 +4,6 @@
 
 mod service;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -54,24 +53,19 @@ async fn main() -> anyhow::Result<()> {
     let (url, service) = service::start().await?;
     let client = reqwest::Client::builder().no_proxy().build()?;
 
-    // Inside out: each attempt has a timeout and waits its turn; a batch that fails keeps its input.
+    // Inside out: each attempt has a timeout and waits its turn. One bad document sinks its whole
+    // batch, which is then halved until that document is alone; it keeps its input.
     let limit = Limit::new().rate(50, Duration::from_secs(1));
     let attempt = tool_node(Index { client, url }).timeout(Duration::from_secs(10)).limited(limit);
-    let index = Arc::new(with_retry(attempt, 5).keep_input());
+    let index = halving(with_retry(attempt, 5)).keep_input();
 
     let progress = ProgressBar::new(DOCUMENTS.into());
-    let ingest = async |documents: Vec<Document>, batch_size| {
-        let batches = batch(from_iter(documents), batch_size, Duration::from_millis(50));
-        let results = unbatch(pool(index.clone(), batches, 4).unordered());
-        gather(results.inspect(|result| progress.inc(result.is_ok().into()))).await
-    };
-
-    let (indexed, refused) = ingest((1..=DOCUMENTS).map(scan).collect(), 10).await;
-    // One bad document sinks its whole batch, so each of those gets a second chance alone.
-    let (rescued, dead_letters) = ingest(refused.iter().filter_map(Failure::input).collect(), 1).await;
+    let batches = batch(from_iter((1..=DOCUMENTS).map(scan)), 10, Duration::from_millis(50));
+    let results = try_unbatch(pool(index, batches, 4).unordered());
+    let (indexed, dead_letters) = gather(results.inspect(|_| progress.inc(1))).await;
     progress.finish_and_clear();
 
-    println!("{} indexed, {} dead letters", indexed.len() + rescued.len(), dead_letters.len());
+    println!("{} indexed, {} dead letters", indexed.len(), dead_letters.len());
     for letter in dead_letters {
         let document: Document = letter.input().context("a dead letter keeps its input")?;
         println!("  #{}: {}", document.id, letter.error());

@@ -8,6 +8,8 @@ mod errors;
 mod events;
 mod executors;
 mod fan_out;
+mod halving;
+mod keyed;
 mod laws;
 #[cfg(feature = "full")]
 mod limits;
@@ -25,4 +27,6 @@ mod stored;
 mod streams;
 mod support;
 mod tools;
+#[cfg(feature = "full")]
+mod tower;
 mod traces;

@@ -207,6 +207,18 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     {
         BoxNode::new(self)
     }
+
+    /// Makes the node a tower `Service`, each call of which is a [`run`](crate::run).
+    /// See [`NodeService`](crate::NodeService).
+    #[cfg(feature = "tower")]
+    fn into_service(self) -> crate::NodeService<I, O>
+    where
+        Self: 'static,
+        I: 'static,
+        O: 'static,
+    {
+        crate::NodeService(self.boxed())
+    }
 }
 
 impl<I: Send, O: Send, N: Node<I, O>> NodeExt<I, O> for N {}

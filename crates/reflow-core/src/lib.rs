@@ -18,8 +18,8 @@
 //! | Add to a node | The methods of [`NodeExt`], and a [`Wrapper`] of your own |
 //! | Run in sequence | [`chain`], [`pipeline`], [`compose`], [`repeat`] |
 //! | Run side by side | [`fork`], [`fork_join`], [`race`], [`map`], [`dag`], [`NamedDag`] |
-//! | Recover | [`with_retry`], [`fallback`] |
-//! | Stream | [`from_iter`], [`stream`], [`pool`], [`split`], [`merge`], [`collect`], [`gather`] |
+//! | Recover | [`with_retry`], [`fallback`], [`halving`] |
+//! | Stream | [`from_iter`], [`stream`], [`pool`], [`pool_by_key`], [`split`], [`merge`], [`collect`], [`gather`] |
 //! | Control and watch a run | [`RunOptions`], [`events`], [`Observer`], [`Trace`], [`Shape`] |
 //!
 //! | Feature | Default | Adds |
@@ -28,6 +28,7 @@
 //! | `fast-clock` | yes | Step timing from the processor's counter |
 //! | `limit` | no | `Limit`: rate and concurrency limits that nodes share |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
+//! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
 //! | `tracing` | no | A `tracing` span for every step |
 
 mod boxed;
@@ -54,6 +55,8 @@ mod running;
 mod scope;
 #[cfg(feature = "serde")]
 mod serial;
+#[cfg(feature = "tower")]
+mod service;
 mod shape;
 mod stream;
 mod sync;
@@ -87,10 +90,12 @@ pub use path::{Path, Segment};
 pub use ring::Ring;
 pub use run::run;
 pub use scope::RunOptions;
+#[cfg(feature = "tower")]
+pub use service::{NodeService, service_node};
 pub use shape::Shape;
 pub use stream::{
-    Item, Lane, Partial, Pool, StreamNode, collect, from_iter, from_stream, gather, merge, pool, split, split_by,
-    stream, stream_node, try_from_stream,
+    Item, Lane, Partial, Pool, StreamNode, collect, from_iter, from_stream, gather, halving, merge, pool, pool_by_key,
+    split, split_by, stream, stream_node, try_from_stream,
 };
 #[cfg(feature = "tokio")]
 pub use stream::{batch, try_unbatch, unbatch};
@@ -104,11 +109,14 @@ pub use wrapper::Wrapper;
 pub mod prelude {
     #[cfg(feature = "limit")]
     pub use crate::Limit;
+    #[cfg(feature = "tower")]
+    pub use crate::service_node;
     pub use crate::{
         BoxNode, Context, Envelope, Error, ErrorKind, Failure, Node, NodeExt, Result, Retry, RunOptions, Settled,
         StreamNode, Tool, Wrapper, async_context_node, async_node, chain, collect, compose, context_node, dag,
-        fallback, fork, fork_join, from_iter, from_stream, gather, map, merge, node, pipeline, pool, race, repeat, run,
-        split, split_by, stream, stream_node, tool_node, try_from_stream, try_node, with_retry,
+        fallback, fork, fork_join, from_iter, from_stream, gather, halving, map, merge, node, pipeline, pool,
+        pool_by_key, race, repeat, run, split, split_by, stream, stream_node, tool_node, try_from_stream, try_node,
+        with_retry,
     };
     #[cfg(feature = "tokio")]
     pub use crate::{batch, blocking_node, try_unbatch, unbatch};

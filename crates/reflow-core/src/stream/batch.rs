@@ -7,6 +7,7 @@ use futures_util::stream::iter;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
+use super::halving::{for_member, one_each};
 use super::{Item, contained};
 use crate::context::{Batch, Origin};
 use crate::error::KeptInput;
@@ -121,6 +122,7 @@ pub fn unbatch<T: Send>(
 }
 
 /// [`unbatch`] for a node that judges each element: an `Err` fails that item alone.
+/// [`halving`](crate::halving) makes such a node of one that fails a batch as a whole.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -158,24 +160,18 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
         };
     };
     let count = members.len();
-    let outcomes: Vec<_> = match outcome {
-        Ok(elements) if elements.len() == count => elements.into_iter().map(judge).collect(),
-        whole => {
-            let error = whole.map_or_else(
-                |error| error,
-                |elements| Error::permanent(format!("a batch of {count} items gave {} outputs", elements.len())),
-            );
-            (0..count).map(|_| Err(error.clone())).collect()
-        }
+    let outcomes: Vec<_> = match outcome.and_then(|elements| one_each(elements, count)) {
+        Ok(elements) => elements.into_iter().map(judge).collect(),
+        Err(error) => (0..count).map(|index| Err(for_member(&error, index))).collect(),
     };
     let items = members.into_iter().zip(outcomes).enumerate().map(|(index, (member, outcome))| {
         let mut member = member.context;
         let mut gained = context.duplicate();
         gained.trace.keep_share(index as u64, count as u64);
         member.replay(Envelope { value: (), context: Box::new(gained) });
-        let own_input = |input: KeptInput| KeptInput { member: Some(index), ..input };
-        let with_input =
-            |error: Error| error.edit(|error| error.input = error.input.take().or(kept.clone()).map(own_input));
+        // An input that an element's own error kept is that element's already.
+        let own_input = || kept.clone().map(|input| KeptInput { member: Some(index), ..input });
+        let with_input = |error: Error| error.edit(|error| error.input = error.input.take().or_else(own_input));
         item(outcome.map_err(with_input), member)
     });
     items.collect()

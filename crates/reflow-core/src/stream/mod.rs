@@ -4,6 +4,7 @@
 mod batch;
 mod collect;
 mod contained;
+mod halving;
 mod node;
 mod pool;
 mod source;
@@ -15,8 +16,9 @@ use futures_util::Stream;
 #[cfg(feature = "tokio")]
 pub use batch::{batch, try_unbatch, unbatch};
 pub use collect::{Partial, collect, gather};
+pub use halving::halving;
 pub use node::{StreamNode, stream, stream_node};
-pub use pool::{Pool, pool};
+pub use pool::{Pool, pool, pool_by_key};
 pub use source::{from_iter, from_stream, try_from_stream};
 pub use split::{Lane, split, split_by};
 

@@ -1,5 +1,5 @@
 use std::fmt;
-
+use std::hash::{Hash, RandomState};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
@@ -8,10 +8,10 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::workers::{Bounds, Results, Workers};
+use super::workers::{Bounds, ByKey, Keys, NoKeys, Results, Workers};
 use super::{Item, contained};
-use crate::Node;
 use crate::scope::{Birthplace, Caller};
+use crate::{Envelope, Node};
 
 /// Runs a node on each item of a stream, at most `concurrency` at once, and keeps their order.
 ///
@@ -20,7 +20,7 @@ use crate::scope::{Birthplace, Caller};
 /// Elsewhere it runs inside the consumer's task. One item's failure or panic is one `Err` item,
 /// and the rest go on. Dropping the pool cancels its work and drops the source. With a
 /// `concurrency` of zero every item fails and says so. A pool that starts inside a step has that
-/// step's options.
+/// step's options. To run related items one at a time, see [`pool_by_key`].
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -34,21 +34,58 @@ pub fn pool<I: Send + 'static, O: Send + 'static>(
     items: impl Stream<Item = Item<I>> + Send + 'static,
     concurrency: usize,
 ) -> Pool<O> {
+    with_keys(node, items, concurrency, NoKeys)
+}
+
+/// A [`pool`] in which the items of one key run one at a time, in the order of the source.
+///
+/// An item that waits for its key takes a place in the [window](Pool::window) but no worker, so
+/// other keys run on while the window has room. A key is forgotten once it has no item left there.
+/// Results come in the order of the source; with [`unordered`](Pool::unordered), in each key's own.
+///
+/// After a failure the key's later items still run, unless you ask to [hold them back](Pool::hold_back).
+/// A [paused](crate::Error::paused) item always holds them back. A panic in `key` fails that item
+/// alone. An item that arrives as a failure has no key, and holds nothing back.
+///
+/// ```
+/// # use reflow_core::prelude::*;
+/// # #[tokio::main] async fn main() -> Result<(), Failure> {
+/// let events = from_iter([("ann", "opened"), ("bob", "opened"), ("ann", "paid")]);
+/// let apply = node(|(customer, event)| format!("{customer} {event}"));
+/// let log = collect(pool_by_key(apply, events, 8, |event| event.value.0)).await?;
+/// assert_eq!(log[2].value, "ann paid");
+/// # Ok(()) }
+/// ```
+pub fn pool_by_key<I: Send + 'static, O: Send + 'static, K: Hash + Eq + Send + 'static>(
+    node: impl Node<I, O> + 'static,
+    items: impl Stream<Item = Item<I>> + Send + 'static,
+    concurrency: usize,
+    key: impl Fn(&Envelope<I>) -> K + Send + Sync + 'static,
+) -> Pool<O> {
+    with_keys(node, items, concurrency, ByKey(key, RandomState::new()))
+}
+
+fn with_keys<I: Send + 'static, O: Send + 'static>(
+    node: impl Node<I, O> + 'static,
+    items: impl Stream<Item = Item<I>> + Send + 'static,
+    concurrency: usize,
+    keys: impl Keys<I>,
+) -> Pool<O> {
     let (caller, birthplace) = (Caller::current(), Birthplace::here(Some(&node.name())));
     let start = move |bounds, drain: Option<BoxFuture<'static, ()>>| {
         let source = match drain {
             Some(signal) => contained::items(items.take_until(signal)).boxed(),
             None => contained::items(items).boxed(),
         };
-        Workers::start(node, source, bounds, caller.or_current(), birthplace.around())
+        Workers::start(node, keys, source, bounds, caller.or_current(), birthplace.around())
     };
-    let bounds = Bounds { concurrency, window: concurrency.saturating_mul(16).max(1), ordered: true };
+    let bounds = Bounds { concurrency, window: concurrency.saturating_mul(16).max(1), ordered: true, hold_back: None };
     Pool { start: Some(Box::new(start)), bounds, drain: None, running: None, in_task: FuturesUnordered::new() }
 }
 
 type Start<O> = Box<dyn FnOnce(Bounds, Option<BoxFuture<'static, ()>>) -> Arc<dyn Results<O>> + Send>;
 
-/// The stream that [`pool`] returns. Its options must be set before the first poll.
+/// The stream that [`pool`] and [`pool_by_key`] return. Its options must be set before the first poll.
 #[must_use = "a pool does nothing until it is polled"]
 pub struct Pool<O> {
     start: Option<Start<O>>,
@@ -72,6 +109,28 @@ impl<O> Pool<O> {
     /// Gives each result as soon as it is ready, whatever its position.
     pub fn unordered(mut self) -> Self {
         self.bounds.ordered = false;
+        self
+    }
+
+    /// In a [`pool_by_key`], once an item fails no later item of its key runs. Each fails in its
+    /// turn, names the item that it is held back behind, and keeps its [input](crate::Failure::input).
+    ///
+    /// The pool must remember these keys, so `most_keys` bounds them. When one more fails it takes no
+    /// more items, finishes those that it has taken, and gives one more failure that says why.
+    /// Keys held back by a pause count too; without this call their bound is the window.
+    /// In a pool without keys this does nothing.
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// # #[tokio::main] async fn main() {
+    /// let payments = from_iter([("ann", "x"), ("bob", "7"), ("ann", "5")]);
+    /// let book = try_node(|(_, amount): (&str, &str)| Ok(amount.parse::<u32>()?));
+    /// let (booked, failed) = gather(pool_by_key(book, payments, 8, |payment| payment.value.0).hold_back(1000)).await;
+    /// assert_eq!((booked.len(), failed[1].input()), (1, Some(("ann", "5"))));
+    /// # }
+    /// ```
+    pub fn hold_back(mut self, most_keys: usize) -> Self {
+        self.bounds.hold_back = Some(most_keys);
         self
     }
 
