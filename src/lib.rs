@@ -16,6 +16,10 @@ mod manual {
     #[doc = include_str!("../docs/failures.md")]
     mod failures {}
 
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/tower.md")]
+    mod tower {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 

@@ -3,6 +3,7 @@
 
 mod keys;
 mod results;
+mod work;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -10,9 +11,9 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::task::{self, Poll, Waker};
 
+use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt};
 
 use keys::Turns;
 pub(super) use keys::{ByKey, Keys, NoKeys};
@@ -20,15 +21,9 @@ use results::OnDuty;
 pub(super) use results::Results;
 
 use super::Item;
-use crate::error::KeptInput;
-use crate::running::zero_concurrency;
 use crate::scope::{Around, Caller};
 use crate::sync::lock;
-use crate::wait::yield_now;
-use crate::{Context, Envelope, Error, Name, Node, RunOptions, Segment, clock};
-
-/// A worker whose items never wait lets other tasks run after this long.
-const SLICE_NANOS: u64 = 500_000;
+use crate::{Envelope, Error, Name, Node};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bounds {
@@ -87,12 +82,6 @@ struct Job<I> {
     hash: Option<u64>,
     /// What it fails with, if it is not to run.
     refusal: Option<Error>,
-}
-
-#[derive(Default)]
-struct Slice {
-    start: u64,
-    has_ended: bool,
 }
 
 struct Worker {
@@ -196,102 +185,6 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
         wake(state.consumer.take(), state);
     }
 
-    async fn work(&self, id: usize) {
-        let mut slice = Slice::default();
-        let mut turn = self.turn(id, true).await;
-        while let Some(mut source) = turn.take() {
-            let (mut next, mut summoned) = match source.next().await {
-                None => return self.end(),
-                Some(Ok(item)) => self.admit(id, source, item),
-                Some(Err(failure)) => {
-                    let mut state = lock(&self.state);
-                    let index = self.took(&mut state, source);
-                    self.store(&mut state, index, Err(failure));
-                    (None, false)
-                }
-            };
-            if next.is_none() {
-                self.spend(&mut slice, clock::now());
-            }
-            while let Some(Job { index, item: Envelope { value, mut context }, hash, refusal }) = next {
-                // Tokio keeps a task that was just woken on this thread, where only a yield lets it run.
-                if std::mem::take(&mut summoned) || slice.has_ended {
-                    yield_now().await;
-                }
-                let place = context.outermost_place(self.name.clone());
-                let outcome = match refusal {
-                    Some(error) if K::ARE_USED => Err(refuse(error, value, &place, &mut context)),
-                    _ if self.bounds.concurrency == 0 => Err(context.fail_unstarted(&place, zero_concurrency())),
-                    _ if context.is_plain() && self.around.scope.is_empty() => {
-                        context.run_at(&place, &self.node, value).await
-                    }
-                    _ => context.outermost(RunOptions::new(), &self.around, &place, &self.node, value).await,
-                };
-                // The step around is over, and every further item would fail as this one did.
-                if outcome.as_ref().is_err_and(Error::is_interruption) && self.around.scope.interruption().is_some() {
-                    self.end();
-                }
-                let now = context.clock.last_end.map_or_else(clock::now, u64::from);
-                (next, turn) = self.hand_in(id, index, hash, context.seal(outcome));
-                self.spend(&mut slice, now);
-            }
-            if turn.is_none() {
-                turn = self.turn(id, false).await;
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn spend(&self, slice: &mut Slice, now: u64) {
-        slice.has_ended = now > slice.start + SLICE_NANOS;
-        if slice.has_ended {
-            slice.start = now;
-            self.wake_consumer();
-        }
-    }
-
-    /// Makes a job of an item, unless it must wait for its key. Says whether it summoned a worker.
-    #[inline(always)]
-    fn admit(&self, id: usize, source: Source<I>, item: Envelope<I>) -> (Option<Job<I>>, bool) {
-        let key = K::ARE_USED.then(|| self.keys.of(&item));
-        let mut state = lock(&self.state);
-        let job = Job { index: self.took(&mut state, source), item, hash: None, refusal: None };
-        let job = match (key, &mut state.turns) {
-            (Some(key), Some(turns)) => turns.begin(id, key, job),
-            _ => Some(job),
-        };
-        let summoned = job.is_some() && self.has_threads && self.summon(state);
-        (job, summoned)
-    }
-
-    /// Stores a result. Takes the next job of its key; or else the source, if it is free and there is room.
-    #[inline(always)]
-    fn hand_in(
-        &self,
-        id: usize,
-        index: u64,
-        hash: Option<u64>,
-        result: Item<O>,
-    ) -> (Option<Job<I>>, Option<Source<I>>) {
-        let mut state = lock(&self.state);
-        let next = match (hash, &mut state.turns) {
-            (Some(hash), Some(turns)) if K::ARE_USED => turns.finish(id, hash, result.as_ref().err()),
-            _ => None,
-        };
-        self.store(&mut state, index, result);
-        let source = if next.is_none() && self.has_room(&state) { state.source.take() } else { None };
-        (next, source)
-    }
-
-    #[inline(always)]
-    fn store(&self, state: &mut State<K::Key, I, O>, index: u64, result: Item<O>) {
-        let slot = if self.bounds.ordered { (index - state.given) as usize } else { state.results.len() };
-        if slot == state.results.len() {
-            state.results.push_back(None);
-        }
-        state.results[slot] = Some(result);
-    }
-
     /// Called when a worker waits or its slice ends, and not for each item: waking a consumer on
     /// another thread costs more than a quick item does.
     fn wake_consumer(&self) {
@@ -326,18 +219,6 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
             Poll::Pending
         }
     }
-
-    /// Returns the source after reading an item, and numbers that item.
-    #[inline]
-    fn took(&self, state: &mut State<K::Key, I, O>, source: Source<I>) -> u64 {
-        let index = state.taken;
-        state.taken += 1;
-        if self.bounds.ordered {
-            state.results.push_back(None);
-        }
-        state.source = Some(source);
-        index
-    }
 }
 
 impl<N, K: Keys<I>, I, O> Workers<N, K, I, O> {
@@ -358,11 +239,4 @@ impl<N, K: Keys<I>, I, O> Workers<N, K, I, O> {
 fn wake<T>(waker: Option<Waker>, state: MutexGuard<'_, T>) {
     drop(state);
     waker.into_iter().for_each(Waker::wake);
-}
-
-/// Fails an item that is not to run. No node has taken its value, so the failure keeps it.
-#[cold]
-fn refuse(error: Error, value: impl Send + 'static, place: &Segment, context: &mut Context) -> Error {
-    let input = KeptInput { value: Arc::new(Mutex::new(value)), member: None };
-    context.fail_unstarted(place, error).edit(|error| error.input = Some(input))
 }
