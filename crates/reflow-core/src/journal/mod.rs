@@ -92,6 +92,13 @@ impl RunOptions {
     }
 }
 
+#[cfg(feature = "tokio")]
+impl crate::scope::Scope {
+    pub(crate) fn has_journal(&self) -> bool {
+        self.controls.iter().flat_map(|controls| &controls.extensions).any(|extension| extension.is::<OfRun>())
+    }
+}
+
 impl Context {
     /// The run's [`Journal`], if it has one.
     pub fn journal(&self) -> Option<&Arc<dyn Journal>> {

@@ -76,10 +76,14 @@ impl Context {
             let Some(segment) = &anchor.segment else { continue };
             at.branches.extend((anchor.spread != Spread::InTurn).then_some(anchor.depth as usize - 1));
             if anchor.depth as usize > known {
-                let is_element = anchor.spread == Spread::Element && self.path_version() > 1;
+                // An element of a batch may be in another batch next time.
+                let is_element = match anchor.spread {
+                    Spread::Element => self.path_version() > 1,
+                    spread => spread == Spread::Batch && element.is_some(),
+                };
                 place.push(Segment { position: segment.position.filter(|_| !is_element), ..segment.clone() });
                 element = element.or(is_element.then_some(anchor));
-                at.is_batch |= anchor.spread == Spread::Batch;
+                at.is_batch |= anchor.spread == Spread::Batch && !is_element;
             }
         }
         at.place = Path::from_iter(place.into_iter().rev()).text();

@@ -7,13 +7,15 @@ use futures_util::stream::iter;
 use futures_util::{Stream, StreamExt};
 use tokio::time::Instant;
 
+use super::halving::{for_member, one_each};
 use super::{Item, contained};
 use crate::context::{Batch, Origin};
 use crate::error::KeptInput;
-use crate::scope::catching;
+use crate::scope::{Birthplace, catching};
 use crate::{Context, Envelope, Error, Failure, Result, wait};
 
-/// Groups items into batches of `size`, or fewer once the first has waited `linger`.
+/// Groups items into batches of `size`, or fewer once the first has waited `linger`. In a job, whose
+/// replay must find the same batches, only the end of the stream makes a smaller one.
 ///
 /// A batch starts with no hints or tags: each item's own ride along unseen, until [`unbatch`]
 /// gives them back. It has the position of its first item. Items share a batch only if they came
@@ -36,11 +38,12 @@ pub fn batch<T: Send>(
     size: usize,
     linger: Duration,
 ) -> impl Stream<Item = Item<Vec<T>>> + Send + Unpin {
+    let birthplace = Birthplace::here(None);
     Box::pin(async_stream::stream! {
         let mut items = pin!(contained::items(items));
         // Oldest first, and so in the order in which they are due.
         let mut open = VecDeque::<Filling<T>>::new();
-        let mut due = None;
+        let (mut due, around) = (None, birthplace.around().scope);
         loop {
             let next = match open.front() {
                 None => Some(items.next().await),
@@ -60,6 +63,9 @@ pub fn batch<T: Send>(
                     let known = open.iter().position(|batch| batch.members[0].context.scope.same_as(&item.context.scope));
                     let index = known.unwrap_or(open.len());
                     if known.is_none() {
+                        // A replay must find the batches that it saved, so with a journal time does not cut them.
+                        let has_journal = item.context.scope.has_journal() || around.has_journal();
+                        let linger = if has_journal { Duration::MAX } else { linger };
                         open.push_back(Filling { values: Vec::new(), members: Vec::new(), due: wait::after(linger) });
                     }
                     let (value, member) = item.into_parts();
@@ -121,6 +127,7 @@ pub fn unbatch<T: Send>(
 }
 
 /// [`unbatch`] for a node that judges each element: an `Err` fails that item alone.
+/// [`halving`](crate::halving) makes such a node of one that fails a batch as a whole.
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -158,24 +165,18 @@ fn items_of<Element, T>(batch: Item<Vec<Element>>, judge: impl Fn(Element) -> Re
         };
     };
     let count = members.len();
-    let outcomes: Vec<_> = match outcome {
-        Ok(elements) if elements.len() == count => elements.into_iter().map(judge).collect(),
-        whole => {
-            let error = whole.map_or_else(
-                |error| error,
-                |elements| Error::permanent(format!("a batch of {count} items gave {} outputs", elements.len())),
-            );
-            (0..count).map(|_| Err(error.clone())).collect()
-        }
+    let outcomes: Vec<_> = match outcome.and_then(|elements| one_each(elements, count)) {
+        Ok(elements) => elements.into_iter().map(judge).collect(),
+        Err(error) => (0..count).map(|index| Err(for_member(&error, index))).collect(),
     };
     let items = members.into_iter().zip(outcomes).enumerate().map(|(index, (member, outcome))| {
         let mut member = member.context;
         let mut gained = context.duplicate();
         gained.trace.keep_share(index as u64, count as u64);
         member.replay(Envelope { value: (), context: Box::new(gained) });
-        let own_input = |input: KeptInput| KeptInput { member: Some(index), ..input };
-        let with_input =
-            |error: Error| error.edit(|error| error.input = error.input.take().or(kept.clone()).map(own_input));
+        // An input that an element's own error kept is that element's already.
+        let own_input = || kept.clone().map(|input| KeptInput { member: Some(index), ..input });
+        let with_input = |error: Error| error.edit(|error| error.input = error.input.take().or_else(own_input));
         item(outcome.map_err(with_input), member)
     });
     items.collect()
