@@ -20,6 +20,10 @@ mod manual {
     #[doc = include_str!("../docs/tower.md")]
     mod tower {}
 
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/journal.md")]
+    mod journal {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 

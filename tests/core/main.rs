@@ -8,6 +8,8 @@ mod errors;
 mod events;
 mod executors;
 mod fan_out;
+#[cfg(feature = "full")]
+mod fingerprints;
 mod halving;
 mod keyed;
 mod laws;

@@ -75,8 +75,7 @@ impl Strays {
             // Under the first rules for paths, a wrapper alone moves a chain's steps.
             let has_moved = stray.fit == Fit::Moved || (has_first_paths && unchained(&stray.path).eq(unchained(path)));
             let is_at_position = stray.is_element || positions(&stray.path).eq(positions(path));
-            let is_lone =
-                namesakes == 1 && stray.path.iter().any(|step| step.position().is_some()) && is_forked(stray, question);
+            let is_lone = namesakes == 1 && is_forked(stray, question);
             has_moved && name(&stray.path) == name(path) && namesakes <= stray.namesakes && (is_at_position || is_lone)
         };
         let mut same = Vec::from_iter(

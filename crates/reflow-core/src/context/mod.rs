@@ -50,6 +50,7 @@ pub struct Context {
 /// What a batch carries until it is taken apart.
 #[derive(Clone)]
 pub(crate) struct Batch {
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code, reason = "only `unbatch` reads it"))]
     pub members: Vec<Envelope<()>>,
     /// The input that `keep_input` kept of a batch that has succeeded: its items may yet fail.
     pub kept: Option<KeptInput>,

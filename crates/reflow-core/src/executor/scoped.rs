@@ -37,8 +37,7 @@ impl<'a> Scoped<'a> {
         Self { cx, was_untimed, is_run: false, outer: None }
     }
 
-    fn replace(&mut self, scope: Scope, observer: Option<(Arc<dyn Observer>, bool)>) {
-        let alarm = Alarm::new(&scope);
+    fn replace(&mut self, alarm: Alarm, scope: Scope, observer: Option<(Arc<dyn Observer>, bool)>) {
         let scope = std::mem::replace(&mut self.cx.scope, scope);
         self.outer = Some(Box::new(Outer { scope, hidden_depth: self.cx.hidden_depth, alarm, observer }));
     }
@@ -61,7 +60,7 @@ impl<'a> Scoped<'a> {
             }
         }
         let depth = scope.anchor.as_ref().map_or(0, |anchor| anchor.depth);
-        self.replace(scope, observer.map(|observer| (observer, false)));
+        self.replace(Alarm::new(&scope), scope, observer.map(|observer| (observer, false)));
         self.cx.hidden_depth = self.cx.hidden_depth.max(depth);
         match (place.position, around.stream) {
             (None, None) => {
@@ -74,8 +73,10 @@ impl<'a> Scoped<'a> {
     /// The options of the node that is performing.
     fn begin_node(&mut self, mut options: RunOptions) {
         let (observer, has_own_step) = (options.observer.take(), self.cx.has_own_step());
-        let mut scope = self.cx.scope.clone();
-        scope.control(options.start());
+        let (mut scope, own) = (self.cx.scope.clone(), options.into_scope());
+        // The outer options have an alarm already. A second would have this branch fail before its siblings.
+        let alarm = Alarm::new(&own);
+        scope.control(own.controls);
         if scope.is_tracked() {
             let anchor = scope.anchor.get_or_insert_with(|| {
                 let mut path = self.cx.trace.path();
@@ -91,7 +92,7 @@ impl<'a> Scoped<'a> {
                 None => {}
             }
         }
-        self.replace(scope, observer.map(|observer| (observer, has_own_step)));
+        self.replace(alarm, scope, observer.map(|observer| (observer, has_own_step)));
     }
 
     #[inline(always)]

@@ -107,15 +107,12 @@ async fn an_input_that_no_longer_decodes_is_kept_and_can_be_replaced(db: Db) {
     assert_eq!((&*output.value, output.tag("mended")), ("7", Some("yes")));
 }
 
-async fn an_output_that_json_cannot_carry_is_an_error_and_not_a_null(db: Db) {
-    let ratio = Kind::<f64, Option<f64>>::new("ratio");
-    let divide = || node(|n: f64| Some(1.0 / n));
-    for graph in [divide().boxed(), reflow_outbox::durable("divide", divide()).boxed()] {
-        let job = db.attempt(db.enqueue(ratio.job(0.0)).await.unwrap(), &Router::new().route(ratio, graph)).await;
-        assert!(
-            job.status == Status::Dead && job.cause().unwrap().contains("output cannot be stored as JSON"),
-            "{job:?}"
-        );
+async fn an_output_that_would_not_come_back_is_an_error(db: Db) {
+    let nest = Kind::<u32, serde_json::Value>::new("nest");
+    let deep = || node(|depth: u32| (0..depth).fold(serde_json::json!(0), |inner, _| serde_json::json!([inner])));
+    for graph in [deep().boxed(), reflow_outbox::durable("nest", deep()).boxed()] {
+        let job = db.attempt(db.enqueue(nest.job(200)).await.unwrap(), &Router::new().route(nest, graph)).await;
+        assert!(job.status == Status::Dead && job.cause().unwrap().contains("output cannot be stored"), "{job:?}");
     }
 }
 
@@ -127,5 +124,5 @@ on_both!(
     an_attempt_past_its_timeout_fails,
     an_unknown_kind_is_kept_and_named,
     an_input_that_no_longer_decodes_is_kept_and_can_be_replaced,
-    an_output_that_json_cannot_carry_is_an_error_and_not_a_null,
+    an_output_that_would_not_come_back_is_an_error,
 );

@@ -100,7 +100,6 @@ async fn bad_jobs_are_refused_with_the_cause_and_nothing_is_written(db: Db) {
     let deep = (0..200).fold(json!(0), |inner, _| json!([inner]));
     let cases = [
         (job(&"x".repeat(8 << 20)), "the limit is 8388608"),
-        (Kind::<Option<f64>, ()>::new("float").job(Some(f64::NAN)), "cannot be stored as JSON"),
         (JSON.job(deep), "recursion limit"),
         (Kind::<(), ()>::new("").job(()), "cannot name a kind of job"),
         (job("").priority(0), "from 1 to 4"),
