@@ -36,7 +36,7 @@ fn a_fingerprint_never_changes() {
         prices: HashMap::from([((1, true), 0.5), ((1, false), -0.0)]),
         note: Some(None),
     };
-    assert_eq!(of(order).to_string(), "PIN");
+    assert_eq!(of(order).to_string(), "4f3b050a2d34772cd78d850fe61a4e88");
     // The SHA-256 of the bytes `"`, 3, `ann`.
     assert_eq!(of("ann").to_string(), "5a0ff01f5e5954510290699192025669");
 }
