@@ -12,7 +12,7 @@ use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use candle_transformers::models::bert::{BertModel, Config};
 use reflow_core::{Context, Error, Tool};
-use tokenizers::{Tokenizer, TruncationParams};
+use tokenizers::Tokenizer;
 use tokio::task::spawn_blocking;
 
 use crate::{MemoryError, error::Cause};
@@ -24,7 +24,7 @@ const MAX_TOKENS: usize = 256;
 
 /// A local embedder: `sentence-transformers/all-MiniLM-L6-v2`, 384 dimensions, for English.
 ///
-/// It reads the first 256 tokens of each text. Clones share the weights.
+/// It reads a long text 256 tokens at a time, and takes the mean over all of them. Clones share the weights.
 #[derive(Clone)]
 pub struct MiniLm(Arc<Model>);
 
@@ -54,6 +54,17 @@ impl MiniLm {
         let model = spawn_blocking(move || Model::load(&folder)).await??;
         Ok(Self(Arc::new(model)))
     }
+
+    /// One window at a time needs no padding, and a cancelled call stops after the current one.
+    async fn embed(&self, text: String) -> Result<Vec<f32>, Cause> {
+        let (model, mut sum) = (self.0.clone(), None);
+        for window in spawn_blocking(move || model.windows(&text)).await?? {
+            let model = self.0.clone();
+            sum = Some(spawn_blocking(move || model.add(&window, sum)).await??);
+        }
+        let sum = sum.ok_or("the text has no tokens")?;
+        Ok(sum.broadcast_div(&sum.sqr()?.sum_all()?.sqrt()?)?.to_vec1()?)
+    }
 }
 
 impl Tool<Vec<String>, Vec<Vec<f32>>> for MiniLm {
@@ -65,12 +76,9 @@ impl Tool<Vec<String>, Vec<Vec<f32>>> for MiniLm {
         cx.attribute("gen_ai.operation.name", "embeddings");
         cx.attribute("gen_ai.provider.name", "candle");
         cx.attribute("gen_ai.request.model", NAME);
-        // One text at a time needs no padding, and a cancelled call stops after the current one.
         let mut vectors = Vec::with_capacity(texts.len());
         for text in texts {
-            let model = self.0.clone();
-            let vector = spawn_blocking(move || model.embed(&text)).await?;
-            vectors.push(vector.map_err(|cause| Error::permanent(MemoryError::Embedder(cause)))?);
+            vectors.push(self.embed(text).await.map_err(|cause| Error::permanent(MemoryError::Embedder(cause)))?);
         }
         Ok(vectors)
     }
@@ -88,8 +96,7 @@ impl Model {
         let config: Config = read(&config, |bytes| Ok(serde_json::from_slice(&bytes)?))?;
         let tokenizer = read(&tokenizer, |bytes| {
             let mut tokenizer = Tokenizer::from_bytes(bytes)?;
-            let truncation = TruncationParams { max_length: MAX_TOKENS, ..Default::default() };
-            tokenizer.with_padding(None).with_truncation(Some(truncation))?;
+            tokenizer.with_padding(None).with_truncation(None)?;
             Ok(tokenizer)
         })?;
         let bert = read(&weights, |bytes| {
@@ -99,11 +106,22 @@ impl Model {
         Ok(Self { tokenizer, bert })
     }
 
-    fn embed(&self, text: &str) -> Result<Vec<f32>, Cause> {
+    /// The text's tokens in parts that the model can read, each between its start and end marks.
+    fn windows(&self, text: &str) -> Result<Vec<Vec<u32>>, Cause> {
         let tokens = self.tokenizer.encode_fast(text, true)?;
-        let ids = Tensor::new(tokens.get_ids(), &Device::Cpu)?.unsqueeze(0)?;
-        let mean = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?.mean(0)?;
-        Ok(mean.broadcast_div(&mean.sqr()?.sum_all()?.sqrt()?)?.to_vec1()?)
+        Ok(match tokens.get_ids() {
+            [start, words @ .., end] if !words.is_empty() => {
+                words.chunks(MAX_TOKENS - 2).map(|part| [&[*start], part, &[*end]].concat()).collect()
+            }
+            marks => vec![marks.to_vec()],
+        })
+    }
+
+    /// The sum of the vectors of a window's tokens, added to that of the windows before it.
+    fn add(&self, window: &[u32], before: Option<Tensor>) -> Result<Tensor, Cause> {
+        let ids = Tensor::new(window, &Device::Cpu)?.unsqueeze(0)?;
+        let sum = self.bert.forward(&ids, &ids.zeros_like()?, None)?.squeeze(0)?.sum(0)?;
+        Ok(before.iter().try_fold(sum, |sum, before| sum + before)?)
     }
 }
 

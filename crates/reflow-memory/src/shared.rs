@@ -56,6 +56,19 @@ impl<M: Memory> Shared<M> {
         node.wrap(Recall(Querying(self.clone())))
     }
 
+    /// A tool that takes a query and returns the texts that [`recall`](Self::recall) would find.
+    ///
+    /// For an agent: `AgentTool::new("Searches your notes", notes.search_tool("search_notes"))`.
+    /// The namespace comes from the run, so a model cannot choose another.
+    pub fn search_tool<N: Into<Name>>(&self, name: N) -> impl Tool<String, Vec<String>> + use<M, N> {
+        Offered(name.into(), Querying(self.clone()))
+    }
+
+    /// A tool that stores a text and returns its id. The tool's name becomes the metadata `source`.
+    pub fn store_tool<N: Into<Name>>(&self, name: N) -> impl Tool<String, String> + use<M, N> {
+        Offered(name.into(), Storing(self.clone()))
+    }
+
     fn namespace(&self, cx: &Context) -> Result<String> {
         let Some(key) = &self.tag else { return Ok(self.namespace.clone()) };
         match cx.tag(key) {
@@ -153,12 +166,12 @@ impl<I: Display + Send, O: Send, M: Memory> Wrapper<I, O> for Recall<M> {
 
 struct Storing<M>(Shared<M>);
 
-impl<M: Memory> Tool<Vec<Record>, ()> for Storing<M> {
-    async fn call(&self, records: Vec<Record>, cx: &mut Context) -> Result<()> {
+impl<M: Memory> Tool<Vec<Record>, Vec<String>> for Storing<M> {
+    async fn call(&self, records: Vec<Record>, cx: &mut Context) -> Result<Vec<String>> {
         let namespace = self.0.namespace(cx)?;
         let ids = self.0.memory.store(&namespace, records, Some(cx)).await?;
         cx.attribute("memory.records", ids.len());
-        Ok(())
+        Ok(ids)
     }
 
     fn name(&self) -> Name {
@@ -179,5 +192,28 @@ impl<M: Memory> Tool<String, Vec<Match>> for Querying<M> {
 
     fn name(&self) -> Name {
         "memory.query".into()
+    }
+}
+
+/// Searching or storing as a model sees it: under a name of the user's, and in plain text.
+struct Offered<T>(Name, T);
+
+impl<M: Memory> Tool<String, Vec<String>> for Offered<Querying<M>> {
+    async fn call(&self, text: String, cx: &mut Context) -> Result<Vec<String>> {
+        Ok(cx.call(&self.1, text).await?.into_iter().map(|found| found.record.text).collect())
+    }
+
+    fn name(&self) -> Name {
+        self.0.clone()
+    }
+}
+
+impl<M: Memory> Tool<String, String> for Offered<Storing<M>> {
+    async fn call(&self, text: String, cx: &mut Context) -> Result<String> {
+        Ok(cx.call(&self.1, vec![Record::new(text).with("source", self.0.to_string())]).await?.concat())
+    }
+
+    fn name(&self) -> Name {
+        self.0.clone()
     }
 }

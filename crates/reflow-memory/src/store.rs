@@ -58,6 +58,20 @@ impl Store {
         Self::new(embedder, Backend::Postgres(store), stored)
     }
 
+    /// Limits the memory that SQLite's search indexes keep, for this store and its clones. The default is 256 MiB.
+    ///
+    /// The namespace that was searched longest ago goes first. One namespace that is larger than
+    /// the limit is kept beside the others. Postgres keeps no index here.
+    #[must_use]
+    pub fn cache_bytes(self, bytes: usize) -> Self {
+        match &*self.backend {
+            Backend::Sqlite(store) => store.limit_cache(bytes),
+            #[cfg(feature = "postgres")]
+            Backend::Postgres(_) => {}
+        }
+        self
+    }
+
     fn new(embedder: Embedder, backend: Backend, stored: Identity) -> Result<Self, MemoryError> {
         embedder.recognise(stored)?;
         Ok(Self { embedder: Arc::new(embedder), backend: Arc::new(backend) })

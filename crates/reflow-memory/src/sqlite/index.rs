@@ -32,6 +32,10 @@ impl Index {
         self.rows.last().map_or(0, |row| row.seq)
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.rows[..]) + size_of_val(&self.blocks[..])
+    }
+
     /// Adds a unit vector. Rows arrive in order of `seq`.
     pub fn push(&mut self, seq: i64, vector: &[f32]) {
         let scale = vector.iter().fold(f32::EPSILON, |largest, value| largest.max(value.abs())) / f32::from(i8::MAX);
@@ -64,6 +68,9 @@ impl Index {
         }
         self.rows.truncate(kept);
         self.blocks.truncate(kept * width);
+        // Or deleted rows would hold memory that the cache does not count.
+        self.rows.shrink_to(2 * kept);
+        self.blocks.shrink_to(2 * kept * width);
     }
 
     /// Every row that could be among the `limit` best that score `threshold` or more.

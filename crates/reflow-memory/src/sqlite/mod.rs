@@ -1,14 +1,11 @@
 //! The embedded back end: `f32` blobs in SQLite, searched exactly.
 
+mod cache;
 mod index;
 
 use std::{
-    collections::HashMap,
     path::Path,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, MutexGuard, PoisonError, atomic::Ordering},
     time::Duration,
 };
 
@@ -18,12 +15,13 @@ use sqlx::{
     Connection, Row as _, SqliteConnection,
     sqlite::{SqliteConnectOptions, SqliteRow},
 };
-use tokio::sync::{Mutex, RwLock};
+use tokio::sync::Mutex;
 
 use crate::{
     MemoryError,
     backend::{Hit, Identity, Row, SCHEMA_VERSION, Search, check_version, from_bytes, to_bytes},
 };
+use cache::{Cache, Namespace};
 use index::Index;
 
 type Result<T> = std::result::Result<T, MemoryError>;
@@ -46,14 +44,7 @@ const BATCH: usize = 256;
 pub(crate) struct Sqlite {
     // Not a pool, which may replace a connection and so lose an in-memory database.
     connection: Mutex<SqliteConnection>,
-    namespaces: Mutex<HashMap<String, Arc<Namespace>>>,
-}
-
-#[derive(Default)]
-struct Namespace {
-    index: RwLock<Index>,
-    /// The index holds rows that have been deleted.
-    stale: AtomicBool,
+    cache: std::sync::Mutex<Cache>,
 }
 
 impl Sqlite {
@@ -87,8 +78,16 @@ impl Sqlite {
         tx.commit().await?;
         use_write_ahead_log(&mut connection).await?;
 
-        let store = Self { connection: Mutex::new(connection), namespaces: Mutex::default() };
+        let store = Self { connection: Mutex::new(connection), cache: Cache::new().into() };
         Ok((store, Identity { name, probe: from_bytes(&probe).collect() }))
+    }
+
+    pub fn limit_cache(&self, bytes: usize) {
+        self.cache().limit(bytes);
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn insert(&self, namespace: &str, rows: &[Row]) -> Result<()> {
@@ -147,7 +146,7 @@ impl Sqlite {
     /// Brings a namespace's index up to date with the file, whichever process wrote to it.
     async fn refresh(&self, name: &str, dimension: usize) -> Result<Arc<Namespace>> {
         let mut connection = self.connection.lock().await;
-        let namespace = self.namespaces.lock().await.get(name).cloned().unwrap_or_default();
+        let namespace = self.cache().get(name).unwrap_or_default();
 
         if namespace.stale.swap(false, Ordering::Relaxed) {
             let live: String =
@@ -177,11 +176,11 @@ impl Sqlite {
             namespace.index.write().await.push(last, &vector);
         }
 
-        let mut namespaces = self.namespaces.lock().await;
+        let bytes = namespace.index.read().await.bytes();
         match last {
-            0 => namespaces.remove(name),
-            _ => namespaces.insert(name.to_owned(), namespace.clone()),
-        };
+            0 => self.cache().remove(name),
+            _ => self.cache().keep(name, namespace.clone(), bytes),
+        }
         Ok(namespace)
     }
 
@@ -198,10 +197,9 @@ impl Sqlite {
         let mut connection = self.connection.lock().await;
         let deleted = query.bind(name).execute(&mut *connection).await?.rows_affected();
 
-        let mut namespaces = self.namespaces.lock().await;
         if ids.is_none() {
-            namespaces.remove(name);
-        } else if let Some(namespace) = namespaces.get(name).filter(|_| deleted > 0) {
+            self.cache().remove(name);
+        } else if let Some(namespace) = self.cache().get(name).filter(|_| deleted > 0) {
             namespace.stale.store(true, Ordering::Relaxed);
         }
         Ok(deleted)

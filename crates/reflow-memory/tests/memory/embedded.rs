@@ -40,6 +40,27 @@ async fn a_stalled_or_cancelled_call_harms_no_other() {
 }
 
 #[tokio::test]
+async fn only_the_indexes_used_last_stay_in_memory() {
+    let place = Place::file();
+    let store = place.open(numbers()).await.unwrap().cache_bytes(4096);
+    let ask = async |namespace: &str| store.query(namespace, Query::new("1").limit(1), None).await;
+    put(&store, "large", &(0..200).map(|row| format!("1 {row}")).collect::<Vec<_>>()).await;
+    ask("large").await.unwrap();
+    for tenant in (0..40).map(|tenant| tenant.to_string()) {
+        put(&store, &tenant, &[format!("1 {tenant}")]).await;
+        assert_eq!(ask(&tenant).await.unwrap()[0].record.text, format!("1 {tenant}"));
+        ask("0").await.unwrap();
+    }
+    assert_eq!(ask("1").await.unwrap()[0].record.text, "1 1");
+
+    // Only loading an index notices this damage.
+    place.sql("UPDATE reflow_memory SET embedding = x'0000803f'").await;
+    for (namespace, is_kept) in [("large", true), ("0", true), ("39", true), ("2", false), ("20", false)] {
+        assert_eq!(ask(namespace).await.is_ok(), is_kept, "{namespace}");
+    }
+}
+
+#[tokio::test]
 async fn stores_in_memory_are_separate() {
     let first = Store::in_memory(Words::default()).await.unwrap();
     put(&first, "n", &["secret"]).await;

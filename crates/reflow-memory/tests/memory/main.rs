@@ -1,5 +1,6 @@
 //! reflow-memory through its public API.
 
+mod agents;
 mod embedded;
 mod graphs;
 #[cfg(feature = "minilm")]

@@ -21,6 +21,18 @@ async fn finds_by_meaning_and_scores_as_sentence_transformers_does() {
 }
 
 #[tokio::test]
+#[ignore = "needs scripts/test-services"]
+async fn the_end_of_a_long_text_counts() {
+    let store = Store::in_memory(MiniLm::from_hub().await.unwrap()).await.unwrap();
+    let ends = ["The invoice was paid by bank transfer. ", "Penguins swim in the cold sea. "];
+    let long = ends.map(|end| "note ".repeat(254) + &end.repeat(6));
+    put(&store, "n", &long).await;
+    for (query, text) in ["payment of a bill", "birds of Antarctica"].into_iter().zip(long) {
+        assert_eq!(texts(&store, "n", Query::new(query).limit(1)).await, [text]);
+    }
+}
+
+#[tokio::test]
 async fn a_missing_file_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let message = MiniLm::from_folder(folder.path()).await.unwrap_err().to_string();
