@@ -11,9 +11,14 @@ mod prompt;
 mod remote;
 mod schema;
 mod scripted;
+mod secrets;
+#[cfg(feature = "tools")]
+mod tools;
 
 #[cfg(feature = "mcp")]
 pub use agent::McpServer;
+#[cfg(feature = "mcp-server")]
+pub use agent::McpService;
 pub use agent::{Agent, AgentTool, StepLimit};
 pub use budget::Budget;
 pub use content::RecordContent;
@@ -24,3 +29,10 @@ pub use model::{Model, Provider};
 pub use prompt::Prompt;
 pub use remote::{Embedder, Spec, SpecError, key_variables};
 pub use scripted::Scripted;
+pub use secrets::is_secret_variable;
+#[cfg(feature = "tools")]
+pub use tools::{FileEdit, Files, Shell};
+
+#[cfg(all(doctest, feature = "tools", feature = "mcp-server"))]
+#[doc = include_str!("../../../docs/tools.md")]
+mod manual {}

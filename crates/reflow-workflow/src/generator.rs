@@ -1,10 +1,10 @@
 //! Which model answers for an agent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use reflow_llm::{Model, Reply, Scripted, Spec, SpecError};
 use serde::{Deserialize, Serialize};
@@ -15,14 +15,6 @@ use crate::field::Text;
 use crate::yaml::Document;
 
 const PRICE_PARAMETERS: [&str; 2] = ["input_cost_per_token", "output_cost_per_token"];
-
-/// Whether an environment variable is kept from child processes and snapshots.
-pub(crate) fn is_secret(variable: &str) -> bool {
-    static KEYS: LazyLock<BTreeSet<&str>> = LazyLock::new(|| reflow_llm::key_variables().collect());
-    KEYS.contains(variable)
-        || variable.starts_with("REFLOW_") && (variable.ends_with("SECRET") || variable.ends_with("DATABASE_URL"))
-        || variable.starts_with("OTEL_EXPORTER_OTLP_") && variable.ends_with("HEADERS")
-}
 
 /// A model, as a workflow file names it: `provider/model?key=value`, `provider://model`, or
 /// `replay/FILE` for replies read from a file.

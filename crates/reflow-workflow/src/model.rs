@@ -284,6 +284,6 @@ fn without_keys<S: serde::Serializer>(
     environment: &BTreeMap<String, String>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    let is_secret = crate::generator::is_secret;
+    let is_secret = reflow_llm::is_secret_variable;
     serializer.collect_map(environment.iter().map(|(name, value)| (name, if is_secret(name) { "" } else { value })))
 }

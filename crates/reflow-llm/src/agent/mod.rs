@@ -11,6 +11,8 @@ use reflow_core::{Context, Error, Hint, Name, Node, Result, Retry};
 
 #[cfg(feature = "mcp")]
 pub use mcp::McpServer;
+#[cfg(feature = "mcp-server")]
+pub use mcp::McpService;
 pub use tool::AgentTool;
 use toolbox::{Outcome, Toolbox};
 
@@ -67,6 +69,11 @@ impl Agent {
     pub fn tool(mut self, tool: AgentTool) -> Self {
         self.tools.push(tool);
         self
+    }
+
+    /// Offers several tools.
+    pub fn tools(self, tools: impl IntoIterator<Item = AgentTool>) -> Self {
+        tools.into_iter().fold(self, Self::tool)
     }
 
     /// Offers all the tools of an MCP server.
@@ -137,7 +144,7 @@ impl<P: Prompt> Node<P, String> for Agent {
         cx.attribute("gen_ai.agent.name", self.asker.name.clone());
         let tools = self.tools.iter();
         #[cfg(feature = "mcp")]
-        let sessions = mcp::connect(&self.servers, cx).await?;
+        let sessions = mcp::connect(&self.servers, &self.tools, cx).await?;
         #[cfg(feature = "mcp")]
         let tools = tools.chain(sessions.iter().flat_map(|session| &session.tools));
 

@@ -6,11 +6,17 @@ mod extract;
 mod framing;
 #[cfg(all(feature = "mcp", target_os = "linux"))]
 mod mcp;
+#[cfg(all(feature = "mcp", target_os = "linux"))]
+mod mcp_calls;
+#[cfg(all(feature = "mcp-server", target_os = "linux"))]
+mod mcp_service;
 mod providers;
 mod real;
 mod schemas;
 mod server;
 mod spec;
+#[cfg(all(feature = "tools", unix))]
+mod tools;
 
 use std::process::Command;
 

@@ -19,7 +19,7 @@ use crate::{
     server::{KEY, serve},
 };
 
-fn shell(script: &str, folder: &Path) -> Command {
+pub fn shell(script: &str, folder: &Path) -> Command {
     let mut command = Command::new("sh");
     command.args(["-c", script]).current_dir(folder);
     command
@@ -59,6 +59,7 @@ async fn scripted_server(headers: HeaderMap, Json(message): Json<Value>) -> axum
             json!({"content": [{"type": "text", "text": "no such file"}], "isError": true})
         }
         ("tools/call", _) => json!({"content": [{"type": "text", "text": params["name"]}]}),
+        ("server/discover", _) => return StatusCode::BAD_REQUEST.into_response(),
         _ => return StatusCode::ACCEPTED.into_response(),
     };
     Json(json!({"jsonrpc": "2.0", "id": message["id"], "result": result})).into_response()

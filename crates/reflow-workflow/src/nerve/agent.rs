@@ -174,8 +174,10 @@ fn read_jails(jail: Field<'_>, tools: &[Tool], stored: &BTreeSet<String>, needs:
     if jail.is_set() && has(Builtin::Shell) {
         jail.warn("`jail` confines file tools only, not the commands of `shell`");
     }
+    // Without folders of its own, writing keeps to those for reading.
+    let borrows = has(Builtin::CreateFile) && jail.get("filesystem_w").items().next().is_none();
     namespaces.map(|(name, tool)| {
-        let paths = jail.get(name).items().filter(|_| has(tool)).filter_map(Field::text);
+        let paths = jail.get(name).items().filter(|_| has(tool) || borrows).filter_map(Field::text);
         let read = |path: Text| {
             let uses = needs.add(&path, |_| false);
             let fixed = path.value.split('{').next().unwrap_or_default().trim_end_matches(|c| c != '/').to_owned();

@@ -1,11 +1,12 @@
 //! Turns each stage of a definition into a node.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reflow_core::{NodeExt, Retry, Settled, with_retry};
-use reflow_llm::Model;
+use reflow_llm::{Model, Shell};
 
 use super::meter::Meter;
 use super::outputs::{Expected, Wanted};
@@ -15,7 +16,6 @@ use super::{Options, StageNode, StageOutput};
 use crate::diagnostic::Problems;
 use crate::generator::{Source, connect, replay};
 use crate::model::{Agent, Definition, Format, Stage, Tool};
-use crate::shell::Shell;
 use crate::{Generator, Loader};
 
 const DEFAULT_GENERATOR: &str = "openai/gpt-4o-mini";
@@ -28,6 +28,7 @@ pub(super) struct Compiler<'a> {
     definition: &'a Definition,
     options: Arc<Options>,
     problems: &'a Problems,
+    directory: PathBuf,
     shell: Arc<Shell>,
     positions: HashMap<&'a str, usize>,
     /// What conditions expect of each stage's outputs.
@@ -44,10 +45,9 @@ impl<'a> Compiler<'a> {
     pub fn new(loader: &'a Loader, definition: &'a Definition, options: Options, problems: &'a Problems) -> Self {
         let from_environment =
             || Duration::try_from_secs_f64(variable("NERVE_SHELL_TIMEOUT")?.trim().parse().ok()?).ok();
-        let shell = Shell {
-            directory: options.directory.clone().unwrap_or_else(|| definition.directory.clone()),
-            timeout: options.command_timeout.or_else(from_environment).unwrap_or(COMMAND_TIMEOUT),
-        };
+        let directory = options.directory.clone().unwrap_or_else(|| definition.directory.clone());
+        let timeout = options.command_timeout.or_else(from_environment).unwrap_or(COMMAND_TIMEOUT);
+        let shell = Shell::new(&directory).timeout(timeout);
         let mut expected = HashMap::<_, Expected>::new();
         for condition in definition.stages.iter().flat_map(|stage| &stage.condition) {
             for reference in &condition.references {
@@ -56,7 +56,7 @@ impl<'a> Compiler<'a> {
             }
         }
         let (options, shell, positions) = (Arc::new(options), Arc::new(shell), definition.positions());
-        Self { loader, definition, options, problems, shell, positions, expected, models: BTreeMap::new() }
+        Self { loader, definition, options, problems, directory, shell, positions, expected, models: BTreeMap::new() }
     }
 
     pub fn stage(&mut self, position: usize) -> Option<Step> {
@@ -121,6 +121,7 @@ impl<'a> Compiler<'a> {
             price,
             run_cost,
             options,
+            directory: self.directory.clone(),
             shell,
         })
     }

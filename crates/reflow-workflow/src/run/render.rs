@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use minijinja::value::{Kwargs, Object, Rest, Serde, ValueOrKwargs, from_args};
 use minijinja::{Environment, ErrorKind, Value as Jinja};
 use reflow_core::{Context, Error, Result};
+use reflow_llm::Files;
 use serde_json::{Map, Value};
 
 use super::Session;
@@ -14,7 +15,6 @@ use crate::model::JailPath;
 use crate::nerve::builtins::builtin;
 use crate::shell::{self, Script};
 use crate::template::{environment_for, explain};
-use crate::tools::jail::Jail;
 
 const MAX_CALLS: usize = 100;
 
@@ -43,7 +43,7 @@ impl Object for Scope {
             .or_else(|| lock(&session.output).outputs.get(name).map(convert))
             .or_else(|| session.input.task.as_deref().filter(|_| name == "task").map(Jinja::from))
             .or_else(|| session.input.variables.get(name).map(convert))
-            .or_else(|| builtin(name, &session.work.shell.directory).map(Jinja::from))
+            .or_else(|| builtin(name, &session.work.directory).map(Jinja::from))
             .or_else(|| std::env::var(name).ok().map(Jinja::from))
             .or_else(default)
             .or_else(|| self.tool(name))
@@ -125,8 +125,8 @@ impl Session {
             return Err(Error::permanent(format!("the jail path `{template}` came out empty")));
         }
         if let Some(folder) = within {
-            Jail::new(&self.work.shell.directory, std::slice::from_ref(folder))
-                .and_then(|outer| outer.readable(&path))
+            Files::open(&self.work.directory)
+                .and_then(|files| files.readable_in([folder])?.resolve(&path))
                 .map_err(|error| Error::permanent(format!("a model chose the jail path `{path}`, but {error}")))?;
         }
         Ok(path)

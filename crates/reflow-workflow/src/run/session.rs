@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use reflow_core::{Error, Result};
+use reflow_llm::{FileEdit, Files};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -12,9 +13,7 @@ use super::report::lock;
 use super::work::Work;
 use super::{Answers, Question, StageInput, StageOutput};
 use crate::model::{Declared, JailPath, Tool};
-use crate::shell::{self, Outcome, Script};
-use crate::tools::files;
-use crate::tools::jail::Jail;
+use crate::shell::{self, Script};
 use crate::tools::{Builtin, as_text};
 
 const MAX_WAIT: Duration = Duration::from_secs(3600);
@@ -26,8 +25,8 @@ pub(super) struct Session {
     /// Why the agent gave up.
     pub failure: Mutex<Option<String>>,
 
-    /// For reading and for writing. Fixed when the agent starts, so that it cannot move them.
-    jails: std::sync::OnceLock<[Jail; 2]>,
+    /// Fixed when the agent starts, so that it cannot move its jail.
+    files: std::sync::OnceLock<Files>,
 }
 
 /// A tool call's arguments.
@@ -55,9 +54,9 @@ impl Arguments<'_> {
         self.get(name)
     }
 
-    fn edit(&self) -> Result<files::Edit> {
+    fn edit(&self) -> Result<FileEdit> {
         let (old_string, new_string) = (self.text("old_string")?, self.text("new_string")?);
-        Ok(files::Edit { old_string, new_string, replace_all: self.optional("replace_all")? })
+        Ok(FileEdit { old_string, new_string, replace_all: self.optional("replace_all")?.unwrap_or(false) })
     }
 }
 
@@ -65,16 +64,18 @@ impl Session {
     pub fn open(work: Arc<Work>, input: StageInput) -> Result<Arc<Self>> {
         let thoughts = input.results.values().flat_map(|result| result.thoughts.clone()).collect();
         let output = Mutex::new(StageOutput { thoughts, ..StageOutput::default() });
-        let session = Arc::new(Self { work, input, output, failure: Mutex::default(), jails: Default::default() });
+        let session = Arc::new(Self { work, input, output, failure: Mutex::default(), files: Default::default() });
         let actor = session.work.agent.actor.as_ref();
-        let jail = |templates: Option<&Vec<JailPath>>| -> Result<Jail> {
-            let roots =
-                templates.into_iter().flatten().map(|root| session.render_path(root)).collect::<Result<Vec<_>>>()?;
-            Jail::new(&session.work.shell.directory, &roots)
-                .map_err(|error| Error::permanent(format!("cannot open the agent's folders: {error}")))
+        let paths = |templates: Option<&Vec<JailPath>>| -> Result<Vec<String>> {
+            templates.into_iter().flatten().map(|root| session.render_path(root)).collect()
         };
-        let jails = [jail(actor.map(|actor| &actor.read_jail))?, jail(actor.map(|actor| &actor.write_jail))?];
-        session.jails.get_or_init(|| jails);
+        let (reads, writes) =
+            (paths(actor.map(|actor| &actor.read_jail))?, paths(actor.map(|actor| &actor.write_jail))?);
+        let files = Files::open(&session.work.directory)
+            .and_then(|files| if reads.is_empty() { Ok(files) } else { files.readable_in(reads) })
+            .and_then(|files| if writes.is_empty() { Ok(files.writable()) } else { files.writable_in(writes) })
+            .map_err(|error| Error::permanent(format!("cannot open the agent's folders: {error}")))?;
+        _ = session.files.set(files);
         Ok(session)
     }
 
@@ -97,9 +98,9 @@ impl Session {
             return Ok(if tool.completes { "" } else { "Stored." }.to_owned());
         };
         let script = self.render_command(template, arguments)?;
-        let outcome = self.work.shell.run("/bin/sh", &script, |variable| shell::names(template, variable)).await?;
-        self.print(tool, &outcome.text);
-        result_of(outcome)
+        let outcome = self.work.shell.run(script.command("/bin/sh", |name| shell::names(template, name))).await;
+        self.print(tool, &outcome.as_ref().map_or_else(ToString::to_string, Clone::clone));
+        outcome
     }
 
     fn print(&self, tool: &Declared, text: &str) {
@@ -146,7 +147,7 @@ impl Session {
     }
 
     fn file_tool(&self, tool: Builtin, given: &Arguments<'_>) -> Result<String> {
-        let jail = &self.jails.get().ok_or("the agent has no folders")?[usize::from(!tool.only_reads())];
+        let files = self.files.get().ok_or("the agent has no folders")?;
         let path = match tool {
             Builtin::Read | Builtin::Write | Builtin::Edit | Builtin::MultiEdit => given.text("file_path")?,
             Builtin::Grep | Builtin::Glob | Builtin::ListFolder => {
@@ -155,26 +156,24 @@ impl Session {
             _ => given.text("path")?,
         };
         let done: io::Result<String> = match tool {
-            Builtin::Read | Builtin::ReadFile => {
-                files::read(jail, &path, given.optional("offset")?, given.optional("limit")?)
-            }
-            Builtin::Write => files::write(jail, &path, &given.text("content")?),
-            Builtin::CreateFile => files::write(jail, &path, &given.optional::<String>("content")?.unwrap_or_default()),
-            Builtin::Edit => files::edit(jail, &path, &[given.edit()?]),
+            Builtin::Read | Builtin::ReadFile => files.read(&path, given.optional("offset")?, given.optional("limit")?),
+            Builtin::Write => files.write(&path, &given.text("content")?),
+            Builtin::CreateFile => files.write(&path, &given.optional::<String>("content")?.unwrap_or_default()),
+            Builtin::Edit => files.edit(&path, &[given.edit()?]),
             Builtin::MultiEdit => {
                 let edits: Vec<Value> = given.get("edits")?;
-                files::edit(jail, &path, &edits.iter().map(|edit| Arguments(edit).edit()).collect::<Result<Vec<_>>>()?)
+                files.edit(&path, &edits.iter().map(|edit| Arguments(edit).edit()).collect::<Result<Vec<_>>>()?)
             }
-            Builtin::Glob => files::glob(jail, &path, &given.text("pattern")?),
+            Builtin::Glob => files.glob(&path, &given.text("pattern")?),
             Builtin::Grep => {
                 let (glob, ignore_case) = (given.optional::<String>("glob")?, given.optional("ignore_case")?);
-                files::grep(jail, &path, &given.text("pattern")?, glob.as_deref(), ignore_case == Some(true))
+                files.grep(&path, &given.text("pattern")?, glob.as_deref(), ignore_case == Some(true))
             }
-            Builtin::ListFolder => files::list(jail, &path),
-            Builtin::DeleteFile => files::delete(jail, &path),
+            Builtin::ListFolder => files.list(&path),
+            Builtin::DeleteFile => files.delete(&path),
             _ => Err(io::Error::other("not a file tool")),
         };
-        done.map_err(|error| format!("{path}: {error}").into())
+        Ok(done?)
     }
 
     async fn free_form(&self, shell: &str, command: String) -> Result<String> {
@@ -188,7 +187,7 @@ impl Session {
                     .into(),
             );
         }
-        result_of(self.work.shell.run(shell, &Script { text: command, values: Vec::new() }, |_| false).await?)
+        self.work.shell.run(Script { text: command, values: Vec::new() }.command(shell, |_| false)).await
     }
 
     async fn ask(&self, given: &Arguments<'_>, answers: Answers) -> Result<String> {
@@ -199,8 +198,4 @@ impl Session {
         };
         answer.ok_or_else(|| "nobody is there to answer".into())
     }
-}
-
-fn result_of(outcome: Outcome) -> Result<String> {
-    if outcome.succeeded { Ok(outcome.text) } else { Err(outcome.text.into()) }
 }

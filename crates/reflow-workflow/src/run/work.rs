@@ -1,11 +1,12 @@
 //! A file's agent as reflow-llm's agent.
 
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reflow_core::{Context, Error, Name, Node, Result};
-use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt};
+use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell};
 use serde_json::Value;
 
 use super::meter::Meter;
@@ -13,7 +14,7 @@ use super::outputs::{SUBMIT, Wanted};
 use super::report::lock;
 use super::{Options, Session, StageInput, StageOutput};
 use crate::model::{Agent, CostLimit, Server, Tool, Transport};
-use crate::shell::{self, Shell};
+use crate::shell;
 use crate::tools::{Builtin, as_text};
 
 /// One limit covers connecting and each call, so a file's short limit for connecting must not lower it.
@@ -36,6 +37,7 @@ pub(super) struct Work {
     pub price: [f64; 2],
     pub run_cost: Option<CostLimit>,
     pub options: Arc<Options>,
+    pub directory: PathBuf,
     pub shell: Arc<Shell>,
 }
 
@@ -83,7 +85,7 @@ impl Session {
     }
 
     fn agent(self: &Arc<Self>, model: Model) -> reflow_llm::Agent {
-        let Work { name, agent: spec, wanted, registered, shell, .. } = &*self.work;
+        let Work { name, agent: spec, wanted, registered, .. } = &*self.work;
         let agent = reflow_llm::Agent::new(name, model)
             .system(System(self.clone()))
             .max_steps(spec.max_steps.unwrap_or(u32::MAX));
@@ -93,12 +95,7 @@ impl Session {
                 .ends_agent()
         });
         let agent = own.chain(registered.iter().cloned()).chain(submit).fold(agent, reflow_llm::Agent::tool);
-        let agent = spec
-            .actor
-            .iter()
-            .flat_map(|actor| &actor.servers)
-            .map(|server| mcp(server, shell))
-            .fold(agent, reflow_llm::Agent::mcp);
+        let agent = spec.actor.iter().flat_map(|actor| &actor.servers).map(mcp).fold(agent, reflow_llm::Agent::mcp);
         // An actor with no tool to finish by would never end, so its first plain answer ends it.
         match spec.tools.iter().filter(|tool| ends_actor(tool)).map(Tool::name).collect::<Vec<_>>().join(" or ") {
             names if names.is_empty() => agent,
@@ -127,7 +124,7 @@ fn ends_actor(tool: &Tool) -> bool {
         || matches!(tool, Tool::Declared(declared) if declared.completes)
 }
 
-fn mcp(server: &Server, shell: &Shell) -> McpServer {
+fn mcp(server: &Server) -> McpServer {
     let connection = match &server.transport {
         Transport::Http { url, headers } => {
             headers.iter().fold(McpServer::url(&server.name, url), |server, (name, value)| server.header(name, value))
@@ -136,9 +133,9 @@ fn mcp(server: &Server, shell: &Shell) -> McpServer {
             let is_named = |name: &str| {
                 environment.contains_key(name) || arguments.iter().any(|argument| shell::names(argument, name))
             };
-            let mut command = shell.command(program, is_named);
+            let mut command = shell::command(program, is_named);
             command.args(arguments).current_dir(folder).envs(environment.iter().filter(|(_, value)| !value.is_empty()));
-            McpServer::command(&server.name, command.into_std())
+            McpServer::command(&server.name, command)
         }
     };
     connection.timeout(server.timeout.unwrap_or_default().max(MCP_TIMEOUT))

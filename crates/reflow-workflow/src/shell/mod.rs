@@ -1,13 +1,13 @@
-//! Shell commands: templates whose values stay text, and processes that cannot outlive their step.
+//! Shell commands: templates whose values stay text.
 
 mod command;
-mod process;
 mod script;
+
+use std::process::Command;
 
 use minijinja::machinery::Token;
 use minijinja::{Environment, OutputSpanKind};
 
-pub(crate) use process::{Outcome, Shell};
 use script::{Atom, Role};
 
 use crate::template;
@@ -21,6 +21,22 @@ const EMPTY: &str = "\u{fdd0}";
 pub(crate) struct Script {
     pub text: String,
     pub values: Vec<String>,
+}
+
+impl Script {
+    pub fn command(&self, shell: &str, is_named: impl Fn(&str) -> bool) -> Command {
+        let mut command = command(shell, is_named);
+        command.args(["-c", "--", &self.text, "sh"]).args(&self.values);
+        command
+    }
+}
+
+/// A command that gets the secrets that the file names. It would inherit none.
+pub(crate) fn command(program: &str, is_named: impl Fn(&str) -> bool) -> Command {
+    let is_claimed = |name: &str| reflow_llm::is_secret_variable(name) && is_named(name);
+    let mut command = Command::new(program);
+    command.envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_claimed)));
+    command
 }
 
 /// Refuses a template that puts a value where it would run.

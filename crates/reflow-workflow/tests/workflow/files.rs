@@ -103,6 +103,27 @@ tools: [{name: set, arguments: out}]";
     assert_failed(&folder.run(&Scripted::default(), Input::new().variable("out", "")).await, "came out empty");
 }
 
+#[tokio::test]
+async fn writing_keeps_to_the_jail_for_reading_unless_it_has_its_own() {
+    for using in ["[filesystem, filesystem_w]", "[filesystem_w]"] {
+        let folder =
+            Folder::agent(&format!("task: x\nusing: {using}\njail: {{filesystem: [pub]}}")).with("private.txt", "1");
+        let calls = [("delete_file", json!({"path": "private.txt"})), ("create_file", json!({"path": "pub/new"}))];
+        let answers = folder.answers(Options::new(), &calls).await;
+        assert_has(answers[0].as_ref().unwrap_err(), "outside the allowed folders");
+        assert_eq!([folder.read("private.txt"), folder.read("pub/new")], ["1", ""]);
+    }
+}
+
+#[tokio::test]
+async fn an_env_file_is_read_only_if_the_jail_names_it() {
+    for (jail, is_read) in [("", false), ("jail: {filesystem: ['.', .env]}", true)] {
+        let folder = Folder::agent(&format!("task: x\nusing: filesystem\n{jail}")).with(".env", "KEY=1");
+        let answers = folder.answers(Options::new(), &[("read_file", json!({"path": ".env"}))]).await;
+        assert_eq!(answers[0].is_ok(), is_read, "{answers:?}");
+    }
+}
+
 #[test]
 fn includes_stay_inside_the_agents_folder() {
     let (folder, outside) = (Folder::agent("task: x {% include 'link' %}"), Folder::new(&[("secret", "hidden")]));

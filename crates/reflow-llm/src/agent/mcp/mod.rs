@@ -1,32 +1,38 @@
 //! MCP servers as a source of tools.
 
+mod call;
+mod names;
 mod process;
+#[cfg(feature = "mcp-server")]
+mod service;
 
 use std::{collections::HashMap, fmt, process::Command, sync::Arc, time::Duration};
 
 use futures::future::try_join_all;
-use reflow_core::{Context, Error, Name, Result, Tool};
+use reflow_core::{Context, Error, Name, Result};
 use rig_reqwest::reqwest::{Url, header::HeaderValue};
 use rmcp::{
-    Peer, RoleClient, ServiceExt,
-    model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceContents},
+    ClientLifecycleMode, ClientServiceExt, RoleClient,
+    model::ProtocolVersion,
     service::{ClientInitializeError, RunningService},
     transport::{StreamableHttpClientTransport, streamable_http_client::StreamableHttpClientTransportConfig},
 };
-use serde_json::Value;
 use tokio::time::timeout;
 
-use super::{
-    AgentTool,
-    toolbox::{LONGEST_NAME, fits_a_name},
-};
+use super::AgentTool;
+use call::Remote;
 use process::{Process, Program};
+#[cfg(feature = "mcp-server")]
+pub use service::McpService;
 
-/// How long a server has to end by itself once the agent is done.
+type Listed = Vec<rmcp::model::Tool>;
+
+/// How long a server has to end by itself once the agent is done, and again after SIGTERM.
 const GRACE: Duration = Duration::from_secs(2);
 
 /// An MCP server, whose tools an [`Agent`](crate::Agent) offers under their own names.
 ///
+/// Where two tools would share a name, a server's tool becomes `server_tool`.
 /// Each run of the agent has its own session, which ends with that run.
 #[derive(Clone)]
 #[must_use]
@@ -35,6 +41,14 @@ pub struct McpServer {
     transport: Transport,
     headers: Vec<(String, String)>,
     timeout: Duration,
+    offers: Arc<dyn Fn(&str) -> bool + Send + Sync>,
+}
+
+/// Why a server opened no session.
+struct Refusal {
+    cause: String,
+    /// It gave no answer that the protocol knows.
+    broke_off: bool,
 }
 
 #[derive(Clone)]
@@ -46,7 +60,7 @@ enum Transport {
 impl McpServer {
     /// A server that runs as a child process and speaks on its standard input and output.
     ///
-    /// It inherits no [provider key](crate::key_variables) that `command` does not set. When the
+    /// It inherits no [secret](crate::is_secret_variable) that `command` does not set. When the
     /// agent ends or is dropped, the process and all that it started are killed.
     pub fn command(name: impl Into<Name>, command: Command) -> Self {
         Self::new(name.into(), Transport::Child(Arc::new(Program::new(command))))
@@ -64,31 +78,41 @@ impl McpServer {
     }
 
     /// Limits the time to start, and that of each call. The default is 120 s.
+    ///
+    /// A report of progress starts a call's wait anew, for up to an hour in all. A call that times out is cancelled.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    fn new(name: Name, transport: Transport) -> Self {
-        Self { name, transport, headers: Vec::new(), timeout: Duration::from_secs(120) }
+    /// Offers only the tools whose names, as the server gives them, pass this test.
+    pub fn filter(self, offers: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
+        Self { offers: Arc::new(offers), ..self }
     }
 
-    async fn open(&self) -> Result<Session> {
+    fn new(name: Name, transport: Transport) -> Self {
+        Self { name, transport, headers: Vec::new(), timeout: Duration::from_secs(120), offers: Arc::new(|_| true) }
+    }
+
+    async fn open(&self) -> Result<(Session, Listed)> {
+        let either =
+            ClientLifecycleMode::Auto { preferred_versions: vec![ProtocolVersion::LATEST], legacy_version: None };
+        let session = match self.greet(either).await? {
+            // Early servers exit or fail when the first request is not `initialize`.
+            Err(refusal) if refusal.broke_off => self.greet(ClientLifecycleMode::Initialize).await?,
+            greeted => greeted,
+        };
+        let session = session.map_err(|refusal| refusal.cause)?;
+        let mut listed = session.service.list_all_tools().await.map_err(|error| self.without_secrets(&error))?;
+        listed.retain(|tool| (self.offers)(&tool.name));
+        Ok((session, listed))
+    }
+
+    /// The outer error is one that no other greeting would mend.
+    async fn greet(&self, lifecycle: ClientLifecycleMode) -> Result<Result<Session, Refusal>> {
         let (service, process) = match &self.transport {
             Transport::Child(program) => {
                 let (process, pipes) = program.spawn()?;
-                match ().serve(pipes).await {
-                    Ok(service) => (service, Some(process)),
-                    Err(error) => {
-                        let cause = match error {
-                            ClientInitializeError::ConnectionClosed(_)
-                            | ClientInitializeError::TransportError { .. } => {
-                                format!("`{}` exited before it answered", program.name)
-                            }
-                            error => error.to_string(),
-                        };
-                        return Err(self.without_secrets(&format!("{cause}{}", process.last_words().await)).into());
-                    }
-                }
+                (().serve_with_lifecycle(pipes, lifecycle).await, Some(process))
             }
             Transport::Http(url) => {
                 let mut headers = HashMap::new();
@@ -99,21 +123,30 @@ impl McpServer {
                     headers.insert(name.parse().map_err(|_| invalid())?, value);
                 }
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-                let service = ().serve(StreamableHttpClientTransport::from_config(config)).await;
-                let failed = |error: ClientInitializeError| match self.without_secrets(&error) {
-                    message if error.is_authorization_required() => Error::permanent(message),
-                    message => message.into(),
-                };
-                (service.map_err(failed)?, None)
+                (().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await, None)
             }
         };
-        let listed = service.list_all_tools().await.map_err(|error| self.without_secrets(&error))?;
-        let tools = listed.into_iter().map(|tool| {
-            let remote = Remote { server: self.clone(), peer: service.peer().clone(), name: tool.name.into_owned() };
-            let schema = Arc::unwrap_or_clone(tool.input_schema).into();
-            AgentTool::with_schema(tool.description.unwrap_or_default(), schema, remote)
-        });
-        Ok(Session { tools: tools.collect(), service, process })
+        let error = match service {
+            Ok(service) => return Ok(Ok(Session { tools: Vec::new(), service, process })),
+            Err(error) if error.is_authorization_required() => {
+                return Err(Error::permanent(self.without_secrets(&error)));
+            }
+            Err(error) => error,
+        };
+        let is_gone =
+            matches!(error, ClientInitializeError::ConnectionClosed(_) | ClientInitializeError::TransportError { .. });
+        let mut cause = match &self.transport {
+            Transport::Child(program) if is_gone => format!("`{}` exited before it answered", program.name),
+            _ => error.to_string(),
+        };
+        if let Some(process) = process {
+            cause += &process.last_words().await;
+        }
+        let broke_off = !matches!(
+            error,
+            ClientInitializeError::JsonRpcError(_) | ClientInitializeError::NoCompatibleProtocolVersion { .. }
+        );
+        Ok(Err(Refusal { cause: self.without_secrets(&cause), broke_off }))
     }
 
     /// Errors quote the URL and the server's answer, and either may hold a token.
@@ -129,7 +162,7 @@ impl McpServer {
         crate::remote::redact(&error.to_string(), secrets.iter().map(String::as_str).chain(tokens))
     }
 
-    async fn start(&self) -> Result<Session> {
+    async fn start(&self) -> Result<(Session, Listed)> {
         let (name, limit) = (&self.name, self.timeout);
         let opened =
             timeout(limit, self.open()).await.unwrap_or_else(|_| Err(format!("no answer within {limit:?}").into()));
@@ -146,15 +179,34 @@ impl fmt::Debug for McpServer {
     }
 }
 
-/// Starts all the servers at once, each as a step.
-pub(super) async fn connect(servers: &[McpServer], cx: &mut Context) -> Result<Vec<Session>> {
+/// Starts all the servers at once, each as a step. Their tools get names unlike those of `own`.
+pub(super) async fn connect(servers: &[McpServer], own: &[AgentTool], cx: &mut Context) -> Result<Vec<Session>> {
+    if servers.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut fork = cx.fork(servers.len());
     let starts: Vec<_> = servers
         .iter()
         .zip(fork.iter_mut())
         .map(|(server, cx)| cx.invoke(format!("mcp:{}", server.name), server.start()))
         .collect();
-    try_join_all(starts).await
+    let started = try_join_all(starts).await?;
+
+    let mut listed = Vec::new();
+    for (server, (_, tools)) in servers.iter().zip(&started) {
+        listed.extend(tools.iter().map(|tool| (&*server.name, &*tool.name)));
+    }
+    let mut aliases = names::aliases(&Vec::from_iter(own.iter().map(AgentTool::name)), &listed).into_iter();
+    let offer = |(server, (mut session, tools)): (&McpServer, (Session, Listed))| {
+        for (tool, alias) in tools.into_iter().zip(&mut aliases) {
+            let peer = session.service.peer().clone();
+            let remote = Remote { server: server.clone(), peer, name: tool.name.into_owned(), alias: alias.into() };
+            let schema = Arc::unwrap_or_clone(tool.input_schema).into();
+            session.tools.push(AgentTool::with_schema(tool.description.unwrap_or_default(), schema, remote));
+        }
+        session
+    };
+    Ok(servers.iter().zip(started).map(offer).collect())
 }
 
 pub(super) struct Session {
@@ -173,47 +225,8 @@ impl Session {
                 process.wait().await;
             }
         };
-        _ = timeout(GRACE, ending).await;
+        if let (Err(_), Some(process)) = (timeout(GRACE, ending).await, process) {
+            process.terminate().await;
+        }
     }
-}
-
-/// One tool of a server.
-struct Remote {
-    server: McpServer,
-    peer: Peer<RoleClient>,
-    name: String,
-}
-
-impl Tool<Value, String> for Remote {
-    async fn call(&self, arguments: Value, _: &mut Context) -> Result<String> {
-        let mut request = CallToolRequestParams::new(self.name.clone());
-        request.arguments = serde_json::from_value(arguments)?;
-        let McpServer { name, timeout: limit, .. } = &self.server;
-        let result = timeout(*limit, self.peer.call_tool(request)).await;
-        let result = result.map_err(|_| format!("the MCP server `{name}` gave no answer within {limit:?}"))?;
-        let result = result.map_err(|error| self.server.without_secrets(&error))?;
-        if result.is_error == Some(true) { Err(text(result).into()) } else { Ok(text(result)) }
-    }
-
-    /// MCP allows names that providers do not.
-    fn name(&self) -> Name {
-        let characters = self.name.chars().map(|character| if fits_a_name(character) { character } else { '_' });
-        characters.take(LONGEST_NAME).collect::<String>().into()
-    }
-}
-
-fn text(result: CallToolResult) -> String {
-    if let (Some(structured), []) = (&result.structured_content, &result.content[..]) {
-        return structured.to_string();
-    }
-    let parts = result.content.into_iter().map(|block| match block {
-        ContentBlock::Text(block) => block.text,
-        ContentBlock::ResourceLink(link) => link.uri,
-        ContentBlock::Resource(embedded) => match embedded.resource {
-            ResourceContents::TextResourceContents { text, .. } => text,
-            _ => "(a binary resource, not shown)".into(),
-        },
-        _ => "(an image or a sound, not shown)".into(),
-    });
-    parts.collect::<Vec<_>>().join("\n")
 }

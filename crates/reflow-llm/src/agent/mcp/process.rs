@@ -16,8 +16,6 @@ use tokio::{
     time::timeout,
 };
 
-use crate::key_variables;
-
 /// Bytes kept of the end of standard error.
 const TAIL: usize = 1024;
 
@@ -30,11 +28,7 @@ pub(super) struct Program {
 
 impl Program {
     pub fn new(mut command: Command) -> Self {
-        for key in key_variables() {
-            if command.get_envs().all(|(set, _)| set != key) {
-                command.env_remove(key);
-            }
-        }
+        crate::secrets::withhold(&mut command);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let name = command.get_program().display().to_string();
         let is_secret = |name: &str| ["KEY", "TOKEN", "SECRET", "PASSWORD"].iter().any(|word| name.contains(word));
@@ -67,6 +61,21 @@ pub(super) struct Process {
 impl Process {
     pub async fn wait(&mut self) {
         _ = self.child.inner_mut().wait().await;
+    }
+
+    /// Asks the whole group to end, and gives it time to.
+    pub async fn terminate(mut self) {
+        #[cfg(unix)]
+        {
+            const SIGTERM: i32 = 15;
+            _ = self.child.signal(SIGTERM);
+        }
+        // A launcher such as npx may end before its server does, but they share standard error.
+        let ending = async {
+            self.wait().await;
+            _ = (&mut self.stderr).await;
+        };
+        _ = timeout(super::GRACE, ending).await;
     }
 
     /// Ends the process, and returns the end of its standard error to add to a message.

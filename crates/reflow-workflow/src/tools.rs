@@ -1,8 +1,5 @@
 //! The tools that workflow files can name, and what a model is told of them.
 
-pub(crate) mod files;
-pub(crate) mod jail;
-
 use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};

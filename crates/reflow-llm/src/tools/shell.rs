@@ -1,17 +1,15 @@
 //! Runs commands with a time limit, an output limit and no provider keys.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
+use reflow_core::Result;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
-
-use super::Script;
 
 /// How much is kept from the start, and from the end, of each stream.
 const KEPT_BYTES: usize = 16 << 10;
@@ -59,35 +57,39 @@ impl Group {
     }
 }
 
-/// Where and how an agent's commands run.
-pub(crate) struct Shell {
-    pub directory: PathBuf,
-    pub timeout: Duration,
-}
-
-pub(crate) struct Outcome {
-    pub text: String,
-    pub succeeded: bool,
+/// Runs commands in a folder, on Unix. [`tool`](Self::tool) offers it to an agent.
+///
+/// A command inherits no [secret](crate::is_secret_variable) that it does not set. All that it
+/// started is killed when it ends, times out or is dropped, and when this program is killed.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Shell {
+    folder: PathBuf,
+    timeout: Duration,
 }
 
 impl Shell {
-    /// A command that inherits the environment, less the secrets that `is_named` does not claim.
-    pub fn command(&self, program: &str, is_named: impl Fn(&str) -> bool) -> Command {
-        let allowed =
-            |name: &OsString| name.to_str().is_none_or(|name| !crate::generator::is_secret(name) || is_named(name));
-        let inherited = std::env::vars_os().filter(|(name, _)| allowed(name));
-        let mut command = Command::new(program);
-        command.current_dir(&self.directory).env_clear().envs(inherited).kill_on_drop(true);
-        command
+    /// A shell whose commands start in this folder.
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), timeout: Duration::from_secs(120) }
     }
 
-    pub async fn run(&self, shell: &str, script: &Script, is_named: impl Fn(&str) -> bool) -> io::Result<Outcome> {
-        let mut command = self.command(shell, is_named);
-        command.args(["-c", "--", &script.text, "sh"]).args(&script.values);
+    /// Limits the time of each command. The default is 120 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Runs a command in the folder, with no input, and returns the first and last 16 KiB of each of
+    /// its outputs. If it fails, the error has those and its exit code.
+    pub async fn run(&self, mut command: std::process::Command) -> Result<String> {
+        crate::secrets::withhold(&mut command);
+        let program = command.get_program().display().to_string();
+        let mut command = Command::from(command);
+        command.current_dir(&self.folder).kill_on_drop(true);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let group = Group::around(&mut command).await?;
         let mut child =
-            command.spawn().map_err(|error| io::Error::new(error.kind(), format!("cannot start {shell}: {error}")))?;
+            command.spawn().map_err(|error| format!("cannot start {program} in {}: {error}", self.folder.display()))?;
         let (mut stdout, mut stderr) = (Capture::default(), Capture::default());
         let ending = {
             let (out, err) = (child.stdout.take(), child.stderr.take());
@@ -109,11 +111,11 @@ impl Shell {
             let _ = timeout(DRAIN, reading).await;
             ending
         };
-        Ok(describe(stdout.into_text(), stderr.into_text(), ending))
+        describe(stdout.into_text(), stderr.into_text(), ending)
     }
 }
 
-fn describe(stdout: String, stderr: String, ending: Result<ExitStatus, String>) -> Outcome {
+fn describe(stdout: String, stderr: String, ending: Result<ExitStatus, String>) -> Result<String> {
     let failure = match ending {
         Ok(status) if status.success() => None,
         Ok(status) => {
@@ -124,7 +126,8 @@ fn describe(stdout: String, stderr: String, ending: Result<ExitStatus, String>) 
     let succeeded = failure.is_none();
     let stderr = if succeeded || stderr.is_empty() { stderr } else { format!("ERROR: {stderr}") };
     let parts = [stdout, failure.unwrap_or_default(), stderr];
-    Outcome { text: parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"), succeeded }
+    let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
+    if succeeded { Ok(text) } else { Err(text.into()) }
 }
 
 #[derive(Default)]
