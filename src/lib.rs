@@ -16,6 +16,10 @@ mod manual {
     #[doc = include_str!("../docs/failures.md")]
     mod failures {}
 
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/limits.md")]
+    mod limits {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 

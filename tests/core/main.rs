@@ -1,5 +1,7 @@
 //! `reflow-core` as a user meets it, one module per topic.
 
+#[cfg(feature = "full")]
+mod adaptive;
 mod batches;
 mod control;
 mod dags;

@@ -25,7 +25,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// fn check(status: u16, body: &str) -> Result<u32> {
 ///     match status {
 ///         401 | 404 => Err(Error::permanent(format!("status {status}"))),
-///         429 => Err(Error::from("rate limited").retry_after(Duration::from_secs(2))),
+///         429 => Err(Error::overloaded("rate limited").retry_after(Duration::from_secs(2))),
 ///         _ => Ok(body.parse()?),
 ///     }
 /// }
@@ -52,9 +52,20 @@ pub(crate) struct Inner {
     /// Whether it arose in the step that is running.
     pub is_local: bool,
     pub wait: Option<Duration>,
+    pub load: Load,
     pub site: Option<Site>,
     pub input: Option<KeptInput>,
     pub report: Option<Arc<DagReport>>,
+}
+
+/// What an error says of the load on a service.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Load {
+    pub is_overload: bool,
+    /// Whether it is a settle's refusal of a timeout.
+    pub refuses_timeout: bool,
+    /// Whether the attempt is free of charge to a retry, once an adaptive limit has judged that.
+    pub is_free: Option<bool>,
 }
 
 /// The step in which an error arose.
@@ -140,6 +151,12 @@ impl Error {
         cause.into().edit(|error| error.permanent = true)
     }
 
+    /// An error that says that the service has too much to do, and nothing against the input. An
+    /// adaptive `Limit` slows down for it, and spares the attempt while the service makes progress.
+    pub fn overloaded(cause: impl Into<Self>) -> Self {
+        cause.into().edit(|error| error.load.is_overload = true)
+    }
+
     /// The interruption that ends a run which is to be started again later.
     pub fn paused(reason: impl fmt::Display) -> Self {
         Self::of(ErrorKind::Paused, format!("paused: {reason}"))
@@ -159,6 +176,11 @@ impl Error {
     /// Whether retrying is pointless.
     pub fn is_permanent(&self) -> bool {
         self.0.permanent
+    }
+
+    /// Whether the call was turned away for [overload](Self::overloaded).
+    pub fn is_overload(&self) -> bool {
+        self.0.load.is_overload
     }
 
     /// Whether the run is being stopped: by a cancel, a deadline or a pause. Retry, fallback and
@@ -214,6 +236,7 @@ impl Error {
             skips_settle: false,
             is_local: false,
             wait: None,
+            load: Load::default(),
             site: None,
             input: None,
             report: None,
@@ -246,9 +269,16 @@ impl Error {
     }
 
     /// Gives one of Reflow's own errors the cause of the error that led to it.
+    /// A refusal also says of the service's load what that error said.
     pub(crate) fn after(self, earlier: &Self) -> Self {
         let cause = earlier.0.cause.clone().unwrap_or_else(|| BoxError::from(earlier.to_string()).into());
-        self.edit(|error| _ = error.cause.get_or_insert(cause))
+        self.edit(|error| {
+            error.cause.get_or_insert(cause);
+            if error.kind == ErrorKind::Refused {
+                error.load = earlier.0.load;
+                error.load.refuses_timeout |= earlier.kind() == ErrorKind::TimedOut;
+            }
+        })
     }
 
     /// A copy for the trace, which holds no payloads.
@@ -282,7 +312,7 @@ impl<E: Into<BoxError>> From<E> for Error {
         };
         error.edit(|error| {
             (error.kind, error.wait, error.backs_off) = (nested.kind, nested.wait, nested.backs_off);
-            (error.permanent, error.interrupts) = (nested.permanent, nested.interrupts);
+            (error.permanent, error.interrupts, error.load) = (nested.permanent, nested.interrupts, nested.load);
         })
     }
 }

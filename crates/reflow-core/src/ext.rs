@@ -169,6 +169,26 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
     /// [`with_retry`](crate::with_retry), so that every attempt counts.
     #[cfg(feature = "limit")]
     fn limited(self, limit: crate::Limit) -> impl Node<I, O> {
+        self.limited_by(move |_, _| limit.clone())
+    }
+
+    /// As [`limited`](Self::limited), with a limit chosen for each call: that of its
+    /// [key](crate::Limit::for_key), or one with its [weight](crate::Limit::weight).
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// # #[tokio::main] async fn main() -> Result<(), Failure> {
+    /// let tokens = Limit::new().rate(90_000, std::time::Duration::from_secs(60));
+    /// let ask = node(|(_tenant, prompt): (u32, &str)| prompt.to_uppercase())
+    ///     .limited_by(move |(tenant, prompt), _| tokens.for_key(tenant).weight(prompt.len() as u64 / 4));
+    /// assert_eq!(run(&ask, (7, "hello")).await?.value, "HELLO");
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "limit")]
+    fn limited_by<F>(self, limit: F) -> impl Node<I, O>
+    where
+        F: Fn(&I, &Context) -> crate::Limit + Send + Sync,
+    {
         self.wrap(crate::combinators::Limited(limit))
     }
 

@@ -26,7 +26,8 @@
 //! |---|---|---|
 //! | `tokio` | yes | Deadlines, timeouts, `batch`, `blocking_node`, and pools that use every thread |
 //! | `fast-clock` | yes | Step timing from the processor's counter |
-//! | `limit` | no | `Limit`: rate and concurrency limits that nodes share |
+//! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
+//! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
 //! | `tracing` | no | A `tracing` span for every step |
 
@@ -42,6 +43,8 @@ mod executor;
 mod ext;
 mod failure;
 mod hint;
+#[cfg(feature = "http")]
+mod http;
 mod mermaid;
 mod name;
 mod node;

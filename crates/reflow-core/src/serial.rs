@@ -226,6 +226,8 @@ struct ErrorForm {
     message: String,
     #[serde(default, skip_serializing_if = "is_default")]
     permanent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    overload: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     wait: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -235,13 +237,18 @@ struct ErrorForm {
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (permanent, wait, site) = (self.is_permanent(), self.wait(), self.0.site.clone());
-        ErrorForm { kind: self.kind(), message: self.to_string(), permanent, wait, site }.serialize(serializer)
+        let overload = self.is_overload();
+        ErrorForm { kind: self.kind(), message: self.to_string(), permanent, overload, wait, site }
+            .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ErrorForm { kind, message, permanent, wait, site } = ErrorForm::deserialize(deserializer)?;
-        Ok(Self::of(kind, message).edit(|error| (error.permanent, error.wait, error.site) = (permanent, wait, site)))
+        let ErrorForm { kind, message, permanent, overload, wait, site } = ErrorForm::deserialize(deserializer)?;
+        Ok(Self::of(kind, message).edit(|error| {
+            (error.permanent, error.wait, error.site) = (permanent, wait, site);
+            error.load.is_overload = overload;
+        }))
     }
 }

@@ -15,6 +15,9 @@ use crate::{Context, Error, Node, NodeExt, Result, Shape, Wrapper, wait};
 /// original tags, and the hints left by the steps that refused or failed. Every attempt is in the
 /// trace, and giving up reports the last cause. Nested retries multiply.
 ///
+/// An attempt that an adaptive `Limit` inside saw turned away for [overload](Error::overloaded) is
+/// not counted, while the service makes progress, up to 50 times.
+///
 /// ```
 /// # use reflow_core::prelude::*;
 /// # #[tokio::main] async fn main() -> Result<(), Failure> {
@@ -114,6 +117,9 @@ impl fmt::Debug for Retry {
     }
 }
 
+/// Ends an item that a service turns away for ever, while it takes all others.
+const MOST_FREE_ATTEMPTS: u32 = 50;
+
 struct WithRetry(Retry);
 
 impl<I: Clone + Send, O: Send> Wrapper<I, O> for WithRetry {
@@ -122,18 +128,20 @@ impl<I: Clone + Send, O: Send> Wrapper<I, O> for WithRetry {
 
     #[inline]
     async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        if self.0.attempts == 0 {
+            return Err(Error::permanent("a retry needs at least one attempt, and was given 0"));
+        }
         let mut attempts = Attempts::new(&self.0, cx);
-        let mut inputs = std::iter::repeat_n(input, self.0.attempts as usize);
-        while let Some(input) = inputs.next() {
-            let cx = attempts.begin(self.0.attempts - inputs.len() as u32);
-            let error = match node.perform(input, cx).await {
+        loop {
+            // Even the last attempt gets a copy, since it may turn out not to count.
+            let copy = input.clone();
+            let error = match node.perform(copy, attempts.begin()).await {
                 Ok(output) => return Ok(output),
                 Err(error) => error,
             };
             // Boxed, so that the rare wait does not enlarge every run's future.
             Box::pin(attempts.prepare_next(error)).await?;
         }
-        Err(Error::permanent("a retry needs at least one attempt, and was given 0"))
     }
 
     fn shape(&self, node: Shape) -> Shape {
@@ -181,6 +189,9 @@ struct Attempts<'a> {
     tries: Tries<'a>,
     /// `None` if it performs in another node's step, which then holds all the attempts.
     counts: Option<Counts>,
+    begun: u32,
+    /// How many of those did not count.
+    free: u32,
     /// How many attempts ended in an error that backs off.
     errors: u32,
     previous: Option<Error>,
@@ -193,15 +204,18 @@ impl<'a> Attempts<'a> {
             policy,
             counts: cx.has_own_step().then(|| cx.counts()),
             tries: Tries::new(cx),
+            begun: 0,
+            free: 0,
             errors: 0,
             previous: None,
         }
     }
 
     #[inline]
-    fn begin(&mut self, attempt: u32) -> &mut Context {
+    fn begin(&mut self) -> &mut Context {
         let cx = &mut *self.tries.cx;
-        cx.attempt = NonZeroU32::new(attempt);
+        self.begun = self.begun.saturating_add(1);
+        cx.attempt = NonZeroU32::new(self.begun);
         if let (Some(step), Some(_)) = (cx.trace.current_mut(), &self.counts) {
             step.attempt = cx.attempt;
         }
@@ -212,7 +226,13 @@ impl<'a> Attempts<'a> {
     async fn prepare_next(&mut self, error: Error) -> Result<()> {
         let (cx, since) = (&mut *self.tries.cx, self.tries.mark.hints);
         // A settle around the retry judges how all the attempts ended.
-        let error = cx.fail_link(error, since).edit(|error| error.wants_retry = false);
+        let error = cx.fail_link(error, since).edit(|error| {
+            error.wants_retry = false;
+            // Only the nearest retry spares the attempt.
+            if let Some(is_free) = &mut error.load.is_free {
+                self.free += u32::from(std::mem::take(is_free) && self.free < MOST_FREE_ATTEMPTS);
+            }
+        });
         if error.is_interruption() {
             return Err(self.previous.iter().fold(error, Error::after));
         }
@@ -220,7 +240,7 @@ impl<'a> Attempts<'a> {
             return Err(Error::permanent(error));
         }
         let next = cx.attempt().saturating_add(1);
-        if error.is_permanent() || cx.attempt() == self.policy.attempts {
+        if error.is_permanent() || self.begun - self.free >= self.policy.attempts {
             return Err(error);
         }
         self.errors += u32::from(error.0.backs_off);
