@@ -159,3 +159,14 @@ fn memory_is_flat_through_split_pools_batches_and_merge() {
     });
     assert!(many < 2 * few, "{few} and {many} bytes at most");
 }
+
+#[cfg(feature = "full")]
+#[test]
+fn a_limit_for_each_of_ever_more_keys_stays_in_flat_memory() {
+    let peak = |keys: u32| {
+        let limit = Limit::adaptive().concurrency(2);
+        measure(|| (0..keys).for_each(|key| drop(limit.for_key(key)))).bytes_max
+    };
+    let (few, many) = (peak(20_000), peak(100_000));
+    assert!(many < few * 3 / 2, "{few} bytes, then {many}");
+}

@@ -92,7 +92,7 @@ async fn calls_that_the_limit_does_not_hold_back_do_not_raise_it() {
     let (limit, call) = (Limit::adaptive(), probe("call").waits(1000));
     run(&map((&call).limited(limit.clone()), 1), vec![0; 200]).await.unwrap();
     run(&map((&call).limited(limit), 99).timeout(ms(999)), vec![0; 99]).await.unwrap_err();
-    assert_eq!(call.running.peak(), 4);
+    assert_eq!(call.running.peak(), 8);
 }
 
 #[tokio::test(start_paused = true)]
@@ -123,8 +123,8 @@ async fn calls_that_are_dropped_or_panic_leave_their_room() {
         assert!(run(&calls, vec![0; 9]).await.unwrap().value.iter().all(Result::is_err));
     }
     let call = probe("call").waits(1000);
-    run(&map((&call).limited(limit), 4), vec![0; 4]).await.unwrap();
-    assert_eq!(call.running.peak(), 4);
+    run(&map((&call).limited(limit), 8), vec![0; 8]).await.unwrap();
+    assert_eq!(call.running.peak(), 8);
 }
 
 #[tokio::test(start_paused = true)]
@@ -138,7 +138,7 @@ async fn blocking_work_keeps_its_room_until_it_returns() {
     });
     let (stuck, next) = (stuck.limited(limit.clone()), probe("next").limited(limit));
     // Blocking work stops a paused clock from moving by itself.
-    for _ in 0..4 {
+    for _ in 0..8 {
         tokio::select! {
             _ = run(&stuck, ()) => unreachable!(),
             _ = starts.recv() => tokio::time::advance(SECOND).await,
@@ -170,8 +170,7 @@ async fn a_flood_of_keys_forgets_only_those_at_rest() {
         async move { run(&probe("long").waits(3000).limited_by(|_, _| limit.for_key("running")), 0).await.is_ok() }
     });
     until_idle().await;
-    let flood = |keys: std::ops::Range<u32>| keys.for_each(|key| drop(limit.for_key(key)));
-    flood(0..20_000);
+    (0..20_000).for_each(|key| drop(limit.for_key(key)));
     for key in ["running", "slow", "slow", "paused"] {
         run(&(&call).limited(limit.for_key(key)), 0).await.unwrap();
     }

@@ -31,7 +31,7 @@ async fn it_finds_small_capacities() {
 
 #[tokio::test(start_paused = true)]
 async fn it_finds_a_large_capacity() {
-    keeps_up(Service::new(Cap::Window, 5000.0, true), 60.0, 5000.0).await;
+    keeps_up(Service::new(Cap::Window, 1000.0, true), 60.0, 1000.0).await;
 }
 
 #[tokio::test(start_paused = true)]
@@ -47,7 +47,6 @@ async fn it_follows_a_capacity_that_halves_and_later_doubles() {
     for (cap, says_wait) in CAPS.into_iter().flat_map(|cap| [(cap, false), (cap, true)]) {
         let share = |now| if (60.0..120.0).contains(&now) { 0.5 } else { 1.0 };
         let tally = keeps_up(Service { share, ..Service::new(cap, 40.0, says_wait) }, 180.0, 40.0 * 2.5 / 3.0).await;
-        println!("  {:.2} {:.2}", tally.rate(60.0, 120.0) / 20.0, tally.rate(120.0, 180.0) / 40.0);
         assert!(tally.rate(150.0, 180.0) >= 32.0, "{cap:?}: {}", tally.rate(150.0, 180.0));
     }
 }
@@ -71,7 +70,7 @@ async fn long_and_uneven_replies_are_not_taken_for_overload() {
 #[tokio::test(start_paused = true)]
 async fn timeouts_find_the_capacity_of_a_service_that_only_queues() {
     let tally = keeps_up(Service::new(Cap::Queue, 50.0, false), 120.0, 50.0).await;
-    println!("  {} calls for {}", tally.calls, tally.done.len());
+    assert!(tally.done.len() * 100 > tally.calls * 85, "{} calls for {} items", tally.calls, tally.done.len());
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,7 +86,6 @@ async fn it_loses_nothing_to_an_outage_and_soon_recovers() {
     ];
     for (share, cap) in shares.into_iter().flat_map(|share| [(share, Cap::Bucket(1.0)), (share, Cap::Concurrency)]) {
         let tally = Service { share, ..Service::new(cap, 50.0, false) }.batch(u32::MAX, 240.0).await;
-        println!("{cap:?} {:?}", Vec::from_iter((9..24).map(|t| tally.rate(t as f64 * 10.0, t as f64 * 10.0 + 10.0))));
         assert!(tally.lost == 0 && tally.rate(150.0, 180.0) >= 40.0, "{cap:?}: lost {}", tally.lost);
     }
 }

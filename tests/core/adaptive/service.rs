@@ -116,7 +116,8 @@ impl Service {
         });
         let weight = move |item| if self.cap == Cap::Tokens { tokens(item) } else { 1 };
         let call = call.timeout(Duration::from_secs_f64(20.0 * self.latency));
-        let call = call.limited_by(move |&item, _| limit.weight(weight(item))).retry(3);
+        let call =
+            call.limited_by(move |&item, _| limit.weight(weight(item))).retry(Retry::attempts(3).without_jitter());
         let window = (self.capacity * self.latency * if self.cap == Cap::Queue { 200.0 } else { 3.0 }).max(64.0);
         let results = pool(call, from_iter(0..items), window as usize).unordered();
         let tallied = results.take_until(sleep(Duration::from_secs_f64(seconds))).for_each(async |item| {

@@ -24,16 +24,28 @@ pub(super) struct Bound {
     pub edge: Option<f64>,
     /// 0 after a cut, and 1 back at the edge.
     pub climbed: f64,
+    /// The time up to which the climb has been credited, and that of its last step.
     climbed_at: f64,
+    grown_at: f64,
     successes: f64,
     /// The edge that later ones are compared with, so that many small cuts count as a large one.
     landmark: f64,
-    is_sure: bool,
+    /// Whether the edge has been met twice, and is no mere guess.
+    pub is_sure: bool,
 }
 
 impl Bound {
     pub fn new(value: f64) -> Self {
-        Self { value, edge: None, climbed: 0.0, climbed_at: 0.0, successes: 0.0, landmark: 0.0, is_sure: false }
+        Self {
+            value,
+            edge: None,
+            climbed: 0.0,
+            climbed_at: 0.0,
+            grown_at: 0.0,
+            successes: 0.0,
+            landmark: 0.0,
+            is_sure: false,
+        }
     }
 
     /// Grows by `most` at most, for one success of a call that this bound held back.
@@ -47,7 +59,7 @@ impl Bound {
         // Unused time is kept a little while, since replies come in bunches.
         self.climbed_at = (self.climbed_at + step * CLIMB_SECONDS).max(now - CLIMB_SECONDS / 10.0);
         if !self.is_sure {
-            step = (step * HASTE).max((by_time - 0.1).min(1.0 / FEWEST_CALLS));
+            step = (step * HASTE).max((2.0 * (now - self.grown_at) / CLIMB_SECONDS).min(1.0 / FEWEST_CALLS));
         }
         let climbed = self.climbed + step;
         let aim = edge * (BACK_OFF + (1.0 - BACK_OFF) * climbed) * (climbed - 1.0).max(0.0).powi(2).exp();
@@ -55,7 +67,7 @@ impl Bound {
             self.climbed = climbed;
         }
         self.value = aim.clamp(self.value, self.value + most);
-        self.successes += 1.0;
+        (self.grown_at, self.successes) = (now, self.successes + 1.0);
     }
 
     /// Steps back from `edge`, and tells whether it was met before.
@@ -66,7 +78,7 @@ impl Bound {
             (self.landmark, self.is_sure) = (edge, is_same);
         }
         (self.value, self.edge) = (edge * BACK_OFF, Some(edge));
-        (self.climbed, self.climbed_at, self.successes) = (0.0, now, 0.0);
+        (self.climbed, self.climbed_at, self.grown_at, self.successes) = (0.0, now, now, 0.0);
         is_same
     }
 }

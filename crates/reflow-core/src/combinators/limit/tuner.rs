@@ -8,10 +8,15 @@ use super::bound::Bound;
 use super::pacer::{Pacer, TIMER_SLACK};
 
 const FIRST_CALLS_A_SECOND: f64 = 10.0;
-const FIRST_CONCURRENCY: f64 = 4.0;
+const FIRST_CONCURRENCY: f64 = 8.0;
+
+/// Up to this many at once, one more is a large step.
+const FEW: f64 = 8.0;
 
 /// What each success adds to a rate with no known edge, in calls a second.
 const RATE_STEP: f64 = 2.6;
+/// The same for concurrency, which so triples in each round trip.
+const CONCURRENCY_STEP: f64 = 2.0;
 const DEEPEST_CUT: f64 = 0.44;
 const LONGEST_GAP: f64 = 60.0;
 
@@ -33,6 +38,7 @@ pub(super) struct Tuner {
     /// Whether the next call has waited for the rate, and for room.
     is_paced: bool,
     is_crowded: bool,
+    /// The end and the length of the pause for a service that takes no call.
     held_until: f64,
     hold: f64,
     mean_latency: f64,
@@ -43,6 +49,7 @@ pub(super) struct Tuner {
     usual_level: usize,
     /// How many refusals may yet be taken for noise.
     tolerance: f64,
+    /// The share of recent calls that timed out, and how long the one took that last led to a cut.
     timeout_share: f64,
     timeout: f64,
     has_succeeded: bool,
@@ -112,7 +119,7 @@ impl Tuner {
         let due = due.max(earliest).max(self.held_until);
         // One more beside a few is a leap in rate too. Spaced as usual, it tests concurrency alone.
         let (round, running) = (&self.round, self.running);
-        let is_past_edge = self.concurrency.edge.is_some_and(|edge| edge <= 8.0 && running as f64 >= edge);
+        let is_past_edge = self.concurrency.edge.is_some_and(|edge| edge <= FEW && running as f64 >= edge);
         if is_past_edge && running >= round.top_level && round.calls > 0.0 {
             let usual_gap = ((round.last_call - round.start) / round.calls).min(self.mean_latency);
             return due.max(round.last_call + 0.85 * usual_gap);
@@ -164,20 +171,29 @@ impl Tuner {
     pub fn succeeded(&mut self, now: f64, call: Call) {
         (self.has_succeeded, self.troubled_since) = (true, None);
         self.timeout_share *= 0.95;
+        // A busy limit can afford to overlook one refusal in a hundred.
         if self.rate.value > 20.0 * call.weight {
             self.tolerance = (self.tolerance + 0.01).min(4.0);
         }
-        if call.round != self.round.number {
+        self.mean_latency += (now - call.start - self.mean_latency) / 8.0;
+        let is_current = call.round == self.round.number;
+        let is_past_edge = self.concurrency.edge.is_some_and(|edge| edge <= FEW && call.level as f64 > edge);
+        if is_current && is_past_edge && !self.concurrency.is_sure && self.timeout.is_infinite() {
+            // The guess was wrong: those refusals were for the rate.
+            self.concurrency.edge = None;
+        }
+        // Slow replies would otherwise stall its first growth after each cut of the rate.
+        let counts = is_current || self.concurrency.edge.is_none();
+        if counts && call.was_crowded && self.mean_latency < 0.8 * self.timeout {
+            self.concurrency.grow(now, CONCURRENCY_STEP);
+        }
+        if !is_current {
             return;
         }
         self.hold = 0.0;
-        self.mean_latency += (now - call.start - self.mean_latency) / 8.0;
         // A rate far above what the running calls can carry would take many cuts to matter again.
         if call.was_paced && self.rate.value * self.mean_latency < 3.0 * call.level as f64 * call.weight {
             self.rate.grow(now, RATE_STEP * call.weight);
-        }
-        if call.was_crowded && self.mean_latency < 0.8 * self.timeout {
-            self.concurrency.grow(now, 1.0);
         }
     }
 
@@ -228,11 +244,12 @@ impl Tuner {
     }
 
     /// A refusal does not name its reason. It is concurrency if the service has not just taken as
-    /// many at once, and either that bound was at work or the last refusal came at this level too.
+    /// many at once, and either that bound alone was at work or the last refusal came at this level too.
     fn blames_concurrency(&mut self, call: Call) -> bool {
         let level = call.level as f64;
         let is_repeat = (std::mem::replace(&mut self.refused_level, level) / level - 1.0).abs() < 0.1;
-        call.is_top_level && call.level > 1 && call.level * 6 >= self.usual_level && (call.was_crowded || is_repeat)
+        let is_suspect = is_repeat || (call.was_crowded && !call.was_paced);
+        is_suspect && call.is_top_level && call.level > 1 && call.level * 6 >= self.usual_level
     }
 
     /// Capacity lies between the round's mean rate and the present one: nearer the present one
