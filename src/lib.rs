@@ -24,6 +24,10 @@ mod manual {
     #[doc = include_str!("../docs/journal.md")]
     mod journal {}
 
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/limits.md")]
+    mod limits {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 

@@ -26,7 +26,8 @@
 //! |---|---|---|
 //! | `tokio` | yes | Deadlines, timeouts, `batch`, `blocking_node`, and pools that use every thread |
 //! | `fast-clock` | yes | Step timing from the processor's counter |
-//! | `limit` | no | `Limit`: rate and concurrency limits that nodes share |
+//! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
+//! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
 //! | `journal` | no | Steps that are done once: what checkpoints, waits and caches stand on |
 //! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
@@ -44,6 +45,8 @@ mod executor;
 mod ext;
 mod failure;
 mod hint;
+#[cfg(feature = "http")]
+mod http;
 mod journal;
 mod mermaid;
 mod name;
