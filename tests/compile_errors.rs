@@ -2,5 +2,8 @@
 
 #[test]
 fn mistakes_get_readable_errors() {
-    trybuild::TestCases::new().compile_fail("tests/compile_errors/*.rs");
+    let cases = trybuild::TestCases::new();
+    cases.compile_fail("tests/compile_errors/*.rs");
+    #[cfg(feature = "full")]
+    cases.compile_fail("tests/compile_errors/full/*.rs");
 }
