@@ -5,7 +5,7 @@ use allocation_counter::{AllocationInfo, measure};
 use futures::StreamExt;
 use futures::executor::block_on;
 use reflow_core::prelude::*;
-use reflow_core::{Inputs, NamedDag};
+use reflow_core::{Inputs, NamedDag, Trace};
 
 /// What `work` allocates once the lazy statics that it needs are set up.
 fn cost(work: impl Fn()) -> AllocationInfo {
@@ -158,4 +158,82 @@ fn memory_is_flat_through_split_pools_batches_and_merge() {
         measure(|| assert_eq!(runtime.block_on(flow), length)).bytes_max
     });
     assert!(many < 2 * few, "{few} and {many} bytes at most");
+}
+
+/// Leaves a hint and a tag, and looks up some that are absent and some from the first step.
+fn curious() -> impl Node<u32, u32> {
+    context_node(|n: u32, cx| {
+        cx.hint(if n == 0 { "first" } else { "later" }, "noted");
+        cx.set_tag(n.to_string(), "set");
+        assert!(cx.last_hint("absent").is_none() && cx.hints_with("absent").count() == 0 && cx.tag("absent").is_none());
+        assert!(cx.last_hint("first").is_some() && cx.tag("0").is_some());
+        Ok(n + 1)
+    })
+}
+
+#[test]
+fn looking_up_hints_and_tags_grows_linearly_in_loops_forks_and_dags() {
+    assert_linear(500, 5000, |steps| _ = block_on(run(&repeat(curious(), steps, |_, _| false), 0)).unwrap());
+    let forked = fork_join((curious(), curious()), |(n, _)| n);
+    assert_linear(500, 5000, |steps| _ = block_on(run(&repeat(&forked, steps, |_, _| false), 0)).unwrap());
+    assert_linear(500, 5000, |length| {
+        let line = dag("line", |steps, input| (0..length).fold(input, |last, _| steps.add(curious(), last)));
+        block_on(run(&line, 0)).unwrap();
+    });
+    assert_linear(500, 5000, |length| {
+        let diamonds = dag("diamonds", |steps, input| {
+            (0..length).fold(input, |last, _| {
+                let both = (steps.add(curious(), last), steps.add(curious(), last));
+                steps.add(node(|(n, _): (u32, u32)| n), both)
+            })
+        });
+        block_on(run(&diamonds, 0)).unwrap();
+    });
+}
+
+#[test]
+fn twelve_thousand_generations_of_runs_and_items_grow_linearly_and_drop() {
+    let small_stack = std::thread::Builder::new().stack_size(256 << 10);
+    let generations = small_stack.spawn(|| {
+        let spread = curious().then(node(|n: u32| [n, n]));
+        assert_linear(1200, 12_000, |generations| {
+            let last = (0..generations).fold(Envelope::new(0), |item, _| {
+                let items = block_on(run(&spread, item)).unwrap().into_items();
+                block_on(collect(items)).unwrap().remove(1)
+            });
+            assert_eq!((last.hints().count(), last.trace().len()), (generations, 3 * generations));
+        });
+    });
+    generations.unwrap().join().unwrap();
+}
+
+#[test]
+fn the_traces_cap_bounds_the_memory_of_maps_and_of_maps_in_maps() {
+    const STEPS: usize = 20_000;
+    let long = repeat(step(), STEPS - 1, |_, _| false);
+    let peak = |outer: usize, inner: usize| {
+        let graph = map(map(&long, 4), 4);
+        let used = measure(|| {
+            let output = block_on(RunOptions::new().untimed().run(&graph, vec![vec![0; inner]; outer])).unwrap();
+            let all = 1 + outer * (1 + inner * STEPS);
+            assert_eq!(output.trace().len() + output.trace().omitted() as usize, all);
+            assert!((Trace::MAX_STEPS / 2..=Trace::MAX_STEPS).contains(&output.trace().len()));
+        });
+        used.bytes_max as usize
+    };
+    let (few, many) = (peak(1, 40), [peak(1, 120), peak(24, 5)]);
+    assert!(many.iter().all(|&many| many < few + few / 4), "{few} and {many:?} bytes at most");
+}
+
+#[test]
+fn wrappers_of_a_users_and_nested_runs_cost_nothing_extra_in_a_run_without_options() {
+    struct Forward;
+    impl Wrapper<u32, u32> for Forward {
+        async fn around(&self, node: &impl Node<u32, u32>, input: u32, cx: &mut Context) -> Result<u32> {
+            node.perform(input, cx).await
+        }
+    }
+    assert_eq!(allocations_of(step().wrap(Forward).wrap(Forward)), allocations_of(step()));
+    let nested = async_node(async |n: u32| Ok(run(&step(), n).await?.value));
+    assert_eq!(allocations_of(nested), 2 * allocations_of(step()));
 }

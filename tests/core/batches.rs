@@ -133,3 +133,34 @@ async fn items_that_fail_after_their_batch_succeeded_keep_their_input() {
     let (done, failed) = gather(try_unbatch(pool(judge, batches(), 1))).await;
     assert_eq!((values(&done), inputs(&failed), failed[0].position()), (vec![4], vec![Some(5)], Some(1)));
 }
+
+async fn sizes(items: impl Stream<Item = Item<u32>> + Send) -> Vec<usize> {
+    batch(items, 100, ms(50)).map(|batch| batch.unwrap().value.len()).collect().await
+}
+
+fn two_callers() -> impl Stream<Item = Item<u32>> + Send {
+    merge([1u32, 2].map(|caller| RunOptions::new().extension(caller).attach(from_iter([caller; 1000]))))
+}
+
+#[tokio::test(start_paused = true)]
+async fn merged_streams_with_different_options_fill_batches_of_their_own() {
+    let is_own = context_node(|items: Vec<u32>, cx| Ok((items.len(), items.iter().all(|n| Some(n) == cx.extension()))));
+    let batches = collect(pool(is_own, batch(two_callers(), 100, ms(50)), 2)).await.unwrap();
+    assert_eq!(values(&batches), [(100, true); 20]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn merged_streams_fill_their_batches_after_a_pool_or_under_further_options_too() {
+    assert_eq!(sizes(pool(node(|n: u32| n), two_callers(), 4)).await, [100; 20]);
+    assert_eq!(sizes(RunOptions::new().deadline_in(ms(500)).attach(two_callers())).await, [100; 20]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_envelopes_of_one_step_share_a_batch_whatever_the_runs_options() {
+    let body = compose("body", (), async |(), (), cx| {
+        Ok(sizes(iter(Vec::from_iter((0..200).map(|n| Ok(cx.envelope(n)))))).await)
+    });
+    for options in [RunOptions::new(), RunOptions::new().extension(())] {
+        assert_eq!(options.run(&body, ()).await.unwrap().value, [100; 2]);
+    }
+}

@@ -4,12 +4,12 @@ use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use futures::channel::oneshot;
-use reflow_core::blocking_node;
 use reflow_core::prelude::*;
 use tokio::time::{Instant, sleep};
 
 use crate::support::*;
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_fails_a_waiting_node_on_time_with_the_trace_so_far() {
     let (slow, origin) = (probe("slow").hints().waits(500), Instant::now());
@@ -20,6 +20,7 @@ async fn a_deadline_fails_a_waiting_node_on_time_with_the_trace_so_far() {
     assert_eq!((codes(failure.hints()), slow.running.now()), (vec!["slow"], 0));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_names_the_step_that_was_waiting_in_any_combinator() {
     let slow = || probe("slow").waits(500);
@@ -34,6 +35,7 @@ async fn a_deadline_names_the_step_that_was_waiting_in_any_combinator() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn no_node_starts_in_a_run_that_is_already_cancelled_or_late() {
     let never = probe("a");
@@ -63,6 +65,7 @@ async fn a_cancel_stops_a_graph_that_never_waits() {
     assert_eq!((failure.kind(), failure.path()), (ErrorKind::Cancelled, "repeat/a[4]"));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn nothing_swallows_an_interruption() {
     for kind in [ErrorKind::Cancelled, ErrorKind::Deadline, ErrorKind::Paused] {
@@ -88,6 +91,7 @@ async fn nothing_swallows_an_interruption() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_timeout_inside_a_retry_limits_each_attempt() {
     let (slow, origin) = (probe("slow").waits(500), Instant::now());
@@ -98,6 +102,7 @@ async fn a_timeout_inside_a_retry_limits_each_attempt() {
     assert_says(failure, "50ms");
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_timeout_around_a_retry_limits_all_attempts_and_a_fallback_may_follow() {
     let (slow, origin) = (probe("slow").waits(500), Instant::now());
@@ -106,6 +111,7 @@ async fn a_timeout_around_a_retry_limits_all_attempts_and_a_fallback_may_follow(
     assert_eq!((slow.calls(), origin.elapsed()), (1, ms(150)));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn of_nested_timeouts_the_earlier_decides_who_may_recover() {
     for (inner, outer, recovered) in [(20, 50, true), (50, 20, false), (20, 20, false)] {
@@ -116,6 +122,7 @@ async fn of_nested_timeouts_the_earlier_decides_who_may_recover() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn nodes_can_read_the_nearest_deadline() {
     let left = || compose("left", (), async |(), (), cx| Ok(cx.deadline().map(|at| at - Instant::now())));
@@ -125,12 +132,14 @@ async fn nodes_can_read_the_nearest_deadline() {
     assert_eq!(output.value, (Some(ms(50)), Some(ms(10)), Some(ms(50))));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_ends_with_its_run() {
     let first = RunOptions::new().deadline_in(ms(10)).run(&probe("a"), 0).await.unwrap();
     assert_eq!(run(&probe("b").waits(500), first).await.unwrap().value, 2);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn blocking_work_leaves_the_runtime_free() {
     let (send, receive) = mpsc::channel();
@@ -140,9 +149,25 @@ async fn blocking_work_leaves_the_runtime_free() {
     assert_eq!(run(&fork((blocked, release)), ()).await.unwrap().value, (7, ()));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn a_panic_in_blocking_work_is_a_failure_that_names_the_node() {
     let failure = run(&blocking_node(|()| -> Result<()> { panic!("boom") }).named("crunch"), ()).await.unwrap_err();
     assert_eq!((failure.kind(), failure.path()), (ErrorKind::Panicked, "crunch"));
     assert_says(failure, "boom");
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_deadline_in_some_time_counts_from_the_start_of_each_run_node_and_stream() {
+    let (options, work) = (RunOptions::new().deadline_in(ms(100)), probe("a").waits(60));
+    let (unstarted, items) = (options.clone().run(&work, 0), options.clone().attach(from_iter([0])));
+    sleep(ms(150)).await;
+    unstarted.await.unwrap();
+    options.clone().run(&work, 0).await.unwrap();
+    collect(pool(work.clone(), items, 1)).await.unwrap();
+    let each = (&work).with_options(|_| options.clone());
+    run(&(&each).then(&each), 0).await.unwrap();
+    let failure = options.clone().run(&(&work).then(&work), 0).await.unwrap_err();
+    assert_eq!((failure.kind(), failure.path()), (ErrorKind::Deadline, "chain/a#2"));
 }

@@ -241,3 +241,40 @@ proptest! {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn finish_running_lets_running_steps_finish_and_starts_no_other() {
+    let (later, origin) = (probe("later"), Instant::now());
+    let graph = dag("d", |steps, input| {
+        let broken = steps.add(probe("broken").waits(10).fails(1), input);
+        let slow = steps.add(probe("slow").waits(50), input);
+        steps.add(probe("second").waits(20).fails(1), input);
+        steps.add(probe("queued"), input);
+        steps.add(probe("dependent"), broken);
+        steps.add(later.clone(), slow)
+    });
+    let graph = graph.concurrency(3).finish_running();
+    let failure = run(&graph, 0).await.unwrap_err();
+    assert_eq!((failure.path(), origin.elapsed(), later.calls()), ("d/broken", ms(50), 0));
+    let report = failure.dag_report().unwrap();
+    let statuses = Vec::from_iter(report.steps().map(|(_, status)| status.as_str()));
+    assert_eq!(statuses, ["failed", "done", "failed", "cancelled", "skipped", "cancelled"]);
+    assert_eq!(report.output::<u32>("slow"), Some(1));
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_dag_that_finishes_what_runs_is_retried_only_then_and_still_obeys_a_cancel() {
+    let graph = |slow: &Probe| {
+        let both = dag("d", |steps, input| {
+            steps.add(probe("broken").waits(10).fails(1), input);
+            steps.add(slow.clone(), input)
+        });
+        both.finish_running().retry(Retry::attempts(2).without_jitter())
+    };
+    let (slow, origin) = (probe("slow").waits(50), Instant::now());
+    collect(pool(graph(&slow), from_iter([0]), 1)).await.unwrap();
+    assert_eq!((slow.starts(origin), slow.running.peak()), (vec![0, 150], 1));
+    let failure = RunOptions::new().cancel_on(sleep(ms(30))).run(&graph(&slow), 0).await.unwrap_err();
+    assert_eq!((failure.kind(), failure.path()), (ErrorKind::Cancelled, "d/slow"));
+}

@@ -59,6 +59,8 @@ fn graphs(seed: u64) -> Vec<BoxNode<Token, Token>> {
         let sides = vec![steps.add(leaf(), top), steps.add(leaf(), top)];
         steps.add(first(), sides)
     });
+    // Without the feature, a backoff would take real time.
+    let retry = if cfg!(feature = "tokio") { Retry::attempts(3) } else { Retry::attempts(3).backoff(ms(0), ms(0)) };
     vec![
         leaf().then(leaf()).boxed(),
         pipeline("pipeline", vec![leaf(); 3]).boxed(),
@@ -67,7 +69,8 @@ fn graphs(seed: u64) -> Vec<BoxNode<Token, Token>> {
         node(|token: Token| vec![token; 4]).then(map(leaf(), 2)).then(first()).boxed(),
         race(vec![leaf(); 3]).boxed(),
         leaf().or(leaf()).boxed(),
-        with_retry(leaf().keep_input(), 3).boxed(),
+        with_retry(leaf().keep_input(), retry).boxed(),
+        #[cfg(feature = "tokio")]
         with_retry(leaf().timeout(ms(5)), 2).boxed(),
         repeat(leaf(), 3, |_, _| false).then(node(|last: reflow_core::Repeated<Token>| last.value)).boxed(),
         leaf().skip_if("never", |_, _| false).pass_through().boxed(),
@@ -82,10 +85,12 @@ fn graphs(seed: u64) -> Vec<BoxNode<Token, Token>> {
 type Tokens = BoxStream<'static, Item<Token>>;
 type Operation = fn(Tokens, BoxNode<Token, Token>) -> Tokens;
 
-const STREAMS: [Operation; 6] = [
+const STREAMS: &[Operation] = &[
     |items, leaf| pool(leaf, items, 2).window(3).boxed(),
     |items, leaf| pool(leaf.clone(), pool(leaf, items, 3).unordered(), 2).boxed(),
+    #[cfg(feature = "tokio")]
     |items, leaf| pool(leaf, RunOptions::new().deadline_in(ms(12)).attach(items), 2).boxed(),
+    #[cfg(feature = "tokio")]
     |items, leaf| unbatch(pool(map(leaf.clone(), 2), batch(pool(leaf, items, 2), 3, ms(4)), 2)).boxed(),
     |items, leaf| {
         let (early, late) = split(items, |item| item.position() < Some(3));

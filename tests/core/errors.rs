@@ -93,3 +93,30 @@ async fn a_node_can_run_on_a_failure_and_its_context() {
     assert_eq!((&*report.value, codes(report.hints())), ("broken on call 1", vec!["a"]));
     assert_eq!(outline(report.trace()), ["a failed", "report done"]);
 }
+
+#[tokio::test]
+async fn anyhow_prints_the_cause_of_a_failure_once() {
+    let broken = || probe("a").fails(ALWAYS);
+    let nested = compose("outer", broken(), async |inner, n: u32, _| Ok(run(inner, n).await?.value));
+    let reports = [
+        anyhow::Error::from(run(&broken(), 0).await.unwrap_err()),
+        anyhow::Error::from(run(&nested, 0).await.unwrap_err()),
+        anyhow::Error::from(collect(pool(broken(), from_iter([0]), 1)).await.unwrap_err()),
+    ];
+    for report in reports {
+        assert_eq!(format!("{report:#}").matches("broken on call 1").count(), 1, "{report:#}");
+    }
+}
+
+#[tokio::test]
+async fn the_causes_of_an_error_go_on_through_nested_runs_and_pools() {
+    let inner = probe("a").fails_with(ALWAYS, |_| anyhow::Error::from(Broken(9)).context("while paying").into());
+    let outer = compose("outer", inner, async |inner, n: u32, _| {
+        Ok(collect(pool(inner.clone(), from_iter([n]), 1)).await?.len())
+    });
+    let failure = run(&outer, 0).await.unwrap_err();
+    let causes = Vec::from_iter(failure.error().causes().map(ToString::to_string));
+    assert_eq!(causes[1..], ["while paying", "broken on call 9"]);
+    assert_eq!(failure.to_string().matches("broken on call 9").count(), 1);
+    assert_eq!(Error::paused("later").causes().count(), 0);
+}

@@ -63,6 +63,7 @@ async fn events_arrive_while_the_run_goes_on() {
     assert_eq!(times.await.unwrap(), [0, 50, 50]);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_run_that_fails_panics_or_times_out_ends_with_one_event_that_has_the_cause() {
     let cases = [(probe("a").fails(1), "broken"), (probe("a").panics(), "boom"), (probe("a").waits(500), "deadline")];

@@ -30,6 +30,7 @@ fn a_cancel_needs_no_tokio_runtime() {
     );
 }
 
+#[cfg(feature = "tokio")]
 #[test]
 fn a_timeout_without_a_tokio_runtime_is_a_failure_and_not_a_panic() {
     let stuck = async_node(|()| std::future::pending::<Result<()>>()).timeout(ms(1));
@@ -68,6 +69,7 @@ fn off_tokio_a_dropped_pool_drops_its_source_at_once() {
     assert!(source.is_dropped() && source.pulled() <= 5);
 }
 
+#[cfg(feature = "tokio")]
 #[test]
 fn a_pool_whose_runtime_shut_down_says_so() {
     let mut results = pool(nap(), from_iter([1, 60_000]), 2);
@@ -83,10 +85,9 @@ fn graph(shared: Arc<Probe>, boxed: BoxNode<u32, u32>) -> impl Node<u32, u32> {
         cx.run(&borrowing, n).await
     });
     let last = dag("last", |steps, input| steps.add(boxed.clone(), input));
-    pipeline(
-        "all",
-        (outer, race(vec![boxed.clone()]).or(shared), last.timeout(ms(600_000)), pipeline("vec", vec![boxed])),
-    )
+    #[cfg(feature = "tokio")]
+    let last = last.timeout(ms(600_000));
+    pipeline("all", (outer, race(vec![boxed.clone()]).or(shared), last, pipeline("vec", vec![boxed])))
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -113,6 +114,7 @@ async fn a_spawned_task_can_run_borrowed_nodes_on_borrowed_values() {
     assert_eq!(task.await.unwrap(), [3, 3]);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn a_spawned_task_can_run_a_whole_stream() {
     let task = tokio::spawn(async {

@@ -1,9 +1,13 @@
 //! Rate and concurrency limits that nodes share.
 
+use std::sync::mpsc;
+
+use futures::{FutureExt, StreamExt};
 use reflow_core::Limit;
 use reflow_core::prelude::*;
 use tokio::time::Instant;
 
+use crate::random::{Way, moved};
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
@@ -87,4 +91,48 @@ async fn a_limit_of_zero_is_refused_clearly() {
     for limit in [Limit::new().concurrency(0), Limit::new().rate(0, ms(1000))] {
         assert_says(without_hanging(run(&probe("a").limited(limit), 0)).await.unwrap_err(), "limit of 0");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_inside_itself_works_for_as_many_callers_as_it_has_places() {
+    for way in [Way::Context, Way::Run, Way::Envelope, Way::Spawned, Way::Pool, Way::Stream] {
+        let (limit, call) = (Limit::new().concurrency(4), probe("call").waits(10));
+        let inner = || moved(call.clone().limited(limit.clone()).boxed(), way);
+        let both = fork_join((inner(), inner()), |(a, b)| a + b);
+        let graph = probe("first").waits(1).then(both).limited(limit.clone()).limited(limit);
+        assert_eq!(without_hanging(run(&map(graph, 8), vec![0; 8])).await.unwrap().value, [4; 8]);
+        assert_eq!(call.running.peak(), 4, "{way:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn blocking_work_holds_its_place_until_it_returns_although_it_timed_out() {
+    let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
+    let running = Gauge::default();
+    let gauge = running.clone();
+    let work = blocking_node(move |_: u32| {
+        let (_running, (release, released)) = (gauge.enter(), mpsc::channel::<()>());
+        started.send(release)?;
+        Ok(released.recv().is_ok())
+    });
+    let one = Limit::new().concurrency(1);
+    let mut results = pool(work.timeout(ms(10)).limited(one.clone()), from_iter(0..5), 5).unordered();
+    assert!(results.next().now_or_never().is_none());
+    for _ in 0..5 {
+        let release = starts.recv().await.unwrap();
+        tokio::time::advance(ms(11)).await;
+        assert_eq!(results.next().await.unwrap().unwrap_err().kind(), ErrorKind::TimedOut);
+        assert!(run(&probe("other").limited(one.clone()), 0).now_or_never().is_none());
+        drop(release);
+    }
+    assert_eq!(running.peak(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_a_limit_and_a_retry_read_in_order_and_are_one_step_an_attempt() {
+    let (call, origin) = (probe("call").waits(500), Instant::now());
+    let policy = Retry::attempts(3).backoff(ms(0), ms(0));
+    let graph = (&call).timeout(ms(20)).limited(Limit::new().rate(10, ms(1000))).retry(policy);
+    assert_eq!(outline(run(&graph, 0).await.unwrap_err().trace()), ["call timed_out"; 3]);
+    assert_eq!(call.starts(origin), [0, 100, 200]);
 }

@@ -1,5 +1,10 @@
 //! `reflow-core` as a user meets it, one module per topic.
 
+// Some imports and helpers serve only the tests that need the feature.
+#![cfg_attr(not(feature = "tokio"), allow(unused_imports, dead_code))]
+
+mod any_graph;
+#[cfg(feature = "tokio")]
 mod batches;
 mod control;
 mod dags;
@@ -8,13 +13,17 @@ mod errors;
 mod events;
 mod executors;
 mod fan_out;
+mod inheritance;
 mod laws;
 #[cfg(feature = "full")]
 mod limits;
 mod mermaid;
 mod nesting;
 mod nodes;
+mod panics;
+mod paths;
 mod pools;
+mod random;
 mod retry;
 mod seams;
 mod sequences;
@@ -26,3 +35,4 @@ mod streams;
 mod support;
 mod tools;
 mod traces;
+mod wrappers;

@@ -41,6 +41,7 @@ async fn recursion_works_up_to_the_stated_depth_and_is_an_error_past_it() {
     assert_says(failure, &MAX_DEPTH.to_string());
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn endless_recursion_through_adapters_forks_and_dags_does_not_overflow_the_stack() {
     let graphs = [
@@ -131,6 +132,7 @@ async fn a_fan_of_100_000_waiting_steps_runs() {
 }
 
 /// Tokio stops serving a task after 128 ready timers; the other steps must not all be polled in vain.
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn wide_graphs_poll_each_waiting_step_a_few_times() {
     const WIDTH: usize = 5000;

@@ -175,12 +175,14 @@ fn nodes_get_readable_names_unasked() {
     assert_eq!(clean().named(format!("step {}", 1)).name(), "step 1");
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn adapters_add_no_step_and_take_a_new_name() {
     let wrapped = with_retry(probe("a").timeout(ms(60_000)).keep_input(), 2).boxed().named("b").catch();
     assert_eq!(paths(run(&wrapped, 0).await.unwrap().trace()), ["b"]);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn hooks_keep_the_path_of_the_node_they_wrap() {
     let accept = |outcome: Result<u32>, _: &mut Context| outcome.map(Settled::Done);
@@ -196,6 +198,7 @@ async fn hooks_keep_the_path_of_the_node_they_wrap() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn a_settle_around_a_timeout_can_recover_from_it() {
     let patient = probe("a").waits(60_000).timeout(ms(1)).with_settle(|outcome, _| {

@@ -95,6 +95,7 @@ async fn a_panic_in_an_options_closure_fails_one_item() {
     assert_eq!((values(&results), failures[0].path()), (vec![1, 3], "a[1]"));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_busy_consumer_causes_no_false_timeout() {
     let work = probe("work").waits(10);
@@ -108,6 +109,7 @@ async fn a_busy_consumer_causes_no_false_timeout() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn items_and_the_consumer_can_share_a_semaphore() {
     let permits = Arc::new(Semaphore::new(1));
@@ -163,6 +165,7 @@ async fn a_draining_pool_takes_no_more_and_finishes_what_it_started() {
     assert!(without_hanging(collect(pool(probe("a"), quiet, 4).drain_on(sleep(ms(25))))).await.unwrap().is_empty());
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_fails_the_items_in_progress_and_reads_no_more() {
     let ((items, source), origin) = (watched_source(1000), Instant::now());
@@ -183,6 +186,7 @@ async fn an_item_keeps_its_position_and_context_through_a_line_of_pools() {
     );
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn items_that_never_wait_run_on_several_threads() {
     let meeting = Arc::new((Mutex::new(HashSet::new()), Condvar::new()));

@@ -121,6 +121,7 @@ async fn attempts_are_counted_per_item() {
     assert_eq!(Vec::from_iter(outputs.iter().map(|output| attempts(output.trace()))), [[1, 2], [1, 2]]);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn client_errors_get_one_call_and_passing_troubles_a_backoff() {
     type Answer = fn(Error) -> Error;
@@ -139,6 +140,7 @@ async fn client_errors_get_one_call_and_passing_troubles_a_backoff() {
     }
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn backoff_doubles_up_to_its_cap() {
     let (broken, origin) = (probe("a").fails(ALWAYS), Instant::now());
@@ -180,6 +182,7 @@ async fn a_policy_can_declare_errors_permanent() {
     assert_eq!((broken.calls(), failure.error().is_permanent(), failure.path()), (2, true, "a"));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_between_attempts_says_deadline_and_carries_the_last_cause() {
     let (retrying, origin) = (with_retry(probe("a").fails(ALWAYS), exact(9)), Instant::now());
@@ -190,6 +193,7 @@ async fn a_deadline_between_attempts_says_deadline_and_carries_the_last_cause() 
     assert_says(&failure, "broken on call 2");
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_between_attempts_of_a_mapped_node_carries_the_last_cause_too() {
     let each = map(with_retry(probe("a").fails(ALWAYS), exact(9)), 1);
@@ -228,4 +232,36 @@ async fn tags_from_branches_and_inner_retries_are_taken_back_with_the_attempt_ar
     let doomed = inner.then(fork_join((probe("b").tags("new", "x"),), |(n,)| n)).then(probe("c").fails(1));
     let output = run(&doomed.or(probe("spare").tags("by", "spare")), Envelope::new(0).with_tag("tier", "free")).await;
     assert_eq!(Vec::from_iter(output.unwrap().tags()), [("by", "spare"), ("tier", "free")]);
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn an_error_that_settle_refuses_backs_off_as_any_error_does() {
+    let policy = || Retry::attempts(4).without_jitter();
+    let refuse = |outcome: Result<u32>, _: &mut Context| Ok(outcome.map_or(Settled::Retry, Settled::Done));
+    let (busy, origin) = (probe("a").fails(ALWAYS), Instant::now());
+    let failure = run(&(&busy).with_settle(refuse).retry(policy()), 0).await.unwrap_err();
+    assert_eq!(busy.starts(origin), [0, 100, 300, 700]);
+    assert_eq!(failure.error().downcast_ref(), Some(&Broken(4)));
+
+    let (throttled, origin) = (probe("a").fails_with(1, |error| error.retry_after(ms(900))), Instant::now());
+    run(&pipeline("p", (&throttled,)).with_settle(refuse).then(probe("b")).retry(policy()), 0).await.unwrap();
+    assert_eq!(throttled.starts(origin), [0, 900]);
+}
+
+#[tokio::test]
+async fn a_refusal_says_so_if_no_retry_surrounds_its_settle() {
+    const WORDS: &str = "no retry surrounds this settle";
+    let (work, refuse) = (probe("a"), |_: Result<u32>, _: &mut Context| Ok(Settled::Retry));
+    let outside = with_retry(work.clone(), 3).with_settle(refuse).boxed();
+    assert_says(run(&outside, 0).await.unwrap_err(), WORDS);
+    assert_says(collect(pool(outside.clone(), from_iter([0]), 1)).await.unwrap_err(), WORDS);
+    assert_eq!(work.calls(), 2);
+    assert!(!run(&pipeline("p", (outside,)).retry(2), 0).await.unwrap_err().to_string().contains(WORDS));
+}
+
+#[tokio::test]
+async fn the_attempts_of_nested_retries_at_one_step_count_on() {
+    let failure = run(&probe("a").refuses(ALWAYS).retry(2).wrap(Forward).retry(2), 0).await.unwrap_err();
+    assert_eq!((Vec::from_iter(failure.trace().steps().map(Step::attempt)), failure.attempt()), (vec![1, 2, 3, 4], 2));
 }

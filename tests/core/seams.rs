@@ -188,6 +188,7 @@ async fn two_pools_inside_one_step_give_their_items_different_paths() {
     assert_ne!(first, second);
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test]
 async fn an_observer_stays_current_in_blocking_work() {
     let current = reflow_core::blocking_node(|()| Ok(CURRENT.with_borrow(String::clone))).named("crunch");

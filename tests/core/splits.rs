@@ -28,6 +28,7 @@ async fn lanes_can_be_read_one_after_the_other_up_to_the_stated_number() {
     assert_eq!(values(&collect(odd).await.unwrap()), Vec::from_iter((1..2 * CAPACITY).step_by(2)));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn past_that_number_both_lanes_end_with_a_clear_error() {
     let (even, odd) = split(from_iter(0..4 * CAPACITY), is_even);
@@ -109,4 +110,39 @@ async fn lopsided_lanes_in_pools_on_many_threads_lose_nothing() {
     let mut all = values(&collect(merge(pools)).await.unwrap());
     all.sort_unstable();
     assert_eq!(all, Vec::from_iter(0..3 * CAPACITY));
+}
+
+/// Reads one lane at once, and the other after `late` milliseconds.
+async fn read_late(even: Lane<u32>, odd: Lane<u32>, late: u64) -> [(usize, usize); 2] {
+    let (even, odd) = tokio::join!(gather(even), async {
+        sleep(ms(late)).await;
+        gather(odd).await
+    });
+    [even, odd].map(|(results, failures)| (results.len(), failures.len()))
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_lane_that_is_first_read_late_loses_nothing() {
+    for late in [2000, 59_000] {
+        let (even, odd) = split(from_iter(0..20_000), is_even);
+        assert_eq!(read_late(even, odd, late).await, [(10_000, 0); 2]);
+    }
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn the_patience_set_on_one_lane_holds_for_all() {
+    let (even, odd) = split(from_iter(0..20_000), is_even);
+    assert_eq!(read_late(even.patience(ms(1000)), odd, 2000).await, [(CAPACITY as usize + 1, 1); 2]);
+    let (even, odd) = split(from_iter(0..20_000), is_even);
+    assert_eq!(read_late(even, odd.patience(std::time::Duration::MAX), 600_000).await, [(10_000, 0); 2]);
+}
+
+#[tokio::test]
+async fn a_predicate_that_panics_fails_that_item_alone() {
+    let (even, odd) = split(from_iter(0..1000), |item| if item.value == 501 { panic!("boom") } else { is_even(item) });
+    let (results, failures) = gather(merge([even, odd].map(|lane| pool(probe("a"), lane, 4)))).await;
+    assert_eq!((results.len(), failures.len()), (999, 1));
+    assert_eq!((failures[0].kind(), failures[0].position()), (ErrorKind::Panicked, Some(501)));
 }

@@ -100,3 +100,26 @@ async fn a_hook_around_an_adapter_keeps_its_paths_when_stored() {
     let opened: Trace = from_value(to_value(output.trace()).unwrap()).unwrap();
     assert_eq!(outline(&opened), ["a refused", "a done"]);
 }
+
+fn line_of(levels: usize) -> serde_json::Value {
+    let step = |depth| json!({ "name": "a", "kind": "node", "depth": depth, "status": "done", "start_unix_nanos": 0, "duration_nanos": 0 });
+    json!({ "version": 1, "steps": Vec::from_iter((0..levels).map(step)) })
+}
+
+#[test]
+fn a_stored_trace_past_the_stated_depth_is_refused() {
+    assert_eq!(from_value::<Trace>(line_of(Trace::MAX_DEPTH)).unwrap().len(), Trace::MAX_DEPTH);
+    for levels in [Trace::MAX_DEPTH + 1, 8000] {
+        assert_says(from_value::<Trace>(line_of(levels)).unwrap_err(), "at most 1024 levels");
+        assert_says(from_value::<Envelope<u32>>(json!({ "value": 0, "trace": line_of(levels) })).unwrap_err(), "1024");
+    }
+}
+
+#[tokio::test]
+async fn a_replay_past_that_depth_is_counted_so_that_its_trace_still_opens() {
+    let deep: Envelope<u32> = from_value(json!({ "value": 0, "trace": line_of(Trace::MAX_DEPTH) })).unwrap();
+    let replay = context_node(|(deep,): (Envelope<u32>,), cx| Ok(cx.replay(deep)));
+    let output = run(&pipeline("p", (replay,)), (deep,)).await.unwrap();
+    let trace: Trace = from_value(to_value(output.trace()).unwrap()).unwrap();
+    assert_eq!((trace.len(), trace.omitted()), (Trace::MAX_DEPTH, 2));
+}

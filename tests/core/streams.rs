@@ -85,6 +85,7 @@ async fn a_panic_while_producing_is_the_failure_of_one_item() {
     );
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_deadline_ends_a_stream_that_has_gone_quiet() {
     let quiet = stream_node("quiet", |()| iter([Ok(1)]).chain(futures::stream::pending()), |item, _| item.map(Some));
@@ -108,4 +109,11 @@ async fn collect_stops_the_source_at_the_first_failure_and_keeps_what_finished()
     until_idle().await;
     assert_eq!((values(&stopped.finished), stopped.failure.position()), (vec![0, 1, 2], Some(3)));
     assert!(source.is_dropped() && source.pulled() <= 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn collect_lets_the_siblings_of_a_paused_item_finish() {
+    let work = try_node(|n: u32| if n == 0 { Err(Error::paused("needs approval")) } else { Ok(n) }).then(nap());
+    let stopped = collect(pool(work, from_iter([0, 10, 20]), 2)).await.unwrap_err();
+    assert_eq!((stopped.failure.kind(), values(&stopped.finished)), (ErrorKind::Paused, vec![10, 20]));
 }

@@ -254,3 +254,17 @@ pub fn assert_says(subject: impl std::fmt::Display, words: &str) {
     let text = subject.to_string();
     assert!(text.contains(words), "expected {words:?} in:\n{text}");
 }
+
+/// A user's wrapper that only passes the call on.
+pub struct Forward;
+
+impl<I: Send, O: Send> Wrapper<I, O> for Forward {
+    async fn around(&self, node: &impl Node<I, O>, input: I, cx: &mut Context) -> Result<O> {
+        node.perform(input, cx).await
+    }
+}
+
+/// Panics without printing, for tests that do so hundreds of times.
+pub fn quiet_panic() -> ! {
+    std::panic::resume_unwind(Box::new("boom"))
+}

@@ -54,6 +54,7 @@ async fn any_future_can_be_a_tool_step() {
     assert_eq!(run(&read, "x").await.unwrap_err().path(), "read/parse");
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_tool_under_adapters_is_still_a_tool_step() {
     let wrapped = with_retry(tool_node(Model(2)).timeout(ms(5)).named("model").boxed(), 2);

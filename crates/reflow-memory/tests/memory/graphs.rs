@@ -41,6 +41,20 @@ async fn a_later_step_gets_what_is_relevant_as_hints() {
 }
 
 #[tokio::test]
+async fn remembering_and_recalling_add_no_step_but_their_tools() {
+    let (_, shared) = shared().await;
+    let graph = shared.remember(learn(&["apples are red"])).then(ask(&shared, "apples").named("ask"));
+    let nodes = |output: Envelope<Vec<String>>| {
+        assert_eq!(output.value, ["apples are red"]);
+        let nodes = output.trace().paths().filter(|(_, step)| step.kind() == reflow_core::StepKind::Node);
+        Vec::from_iter(nodes.map(|(path, _)| path).filter(|path| path.ends_with("learn") || path.ends_with("answer")))
+    };
+    assert_eq!(nodes(run(&graph, ()).await.unwrap()), ["chain/learn", "chain/ask/answer"]);
+    let first = RunOptions::new().path_version(1).run(&graph, ()).await.unwrap();
+    assert!(first.trace().find("chain/learn/learn").is_some());
+}
+
+#[tokio::test]
 async fn parallel_branches_store_and_each_recalls_its_own() {
     let (_, shared) = shared().await;
     let learn = fork((shared.remember(learn(&["apples are red"])), shared.remember(learn(&["cars go fast"]))));
