@@ -56,10 +56,16 @@ async fn main() -> Result<(), Failure> {
     ];
     let vote = fork_join(sources, consensus).named("vote");
 
+    struct Judges<Vote> {
+        vote: Vote,
+        ranger: Ranger,
+    }
     let is_open =
-        compose("is_open", (vote, Ranger), async |(vote, ranger), pass, cx| match cx.run(vote, pass).await? {
-            Some(open) => Ok(open),
-            None => cx.call(ranger, pass).await,
+        compose("is_open", Judges { vote, ranger: Ranger }, async |Judges { vote, ranger }, pass, cx| {
+            match cx.run(vote, pass).await? {
+                Some(open) => Ok(open),
+                None => cx.call(ranger, pass).await,
+            }
         });
 
     for pass in [

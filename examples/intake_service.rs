@@ -58,8 +58,14 @@ impl Tool<&'static str, u32> for WorkOrders {
     }
 }
 
+struct Services {
+    map: StreetMap,
+    orders: WorkOrders,
+}
+
 fn intake() -> impl Node<Report, Receipt> {
-    compose("intake", (StreetMap, WorkOrders::default()), async |(map, orders), report: Report, cx| {
+    let services = Services { map: StreetMap, orders: WorkOrders::default() };
+    compose("intake", services, async |Services { map, orders }, report: Report, cx| {
         let ward = cx.call(map, &*report.street).await?;
         let crew = match report.problem.to_lowercase() {
             problem if problem.contains("pothole") => "roads",
