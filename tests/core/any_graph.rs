@@ -131,6 +131,6 @@ fn random_graphs_end_in_every_way_and_use_every_combinator() {
         Vec::from_iter(line.split(|letter: char| !letter.is_alphabetic() && letter != '_').map(String::from))
     }));
     let expected = "Ok Failed Refused Panicked Tool skipped cancelled attempt \
-        chain line fork fork_join map dag repeat fallback body";
+        chain line fork fork_join map dag race repeat fallback body";
     assert_eq!(Vec::from_iter(expected.split(' ').filter(|&word| !words.contains(word))), [""; 0]);
 }

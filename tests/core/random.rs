@@ -74,7 +74,7 @@ impl Builder {
         // Without the feature, a backoff would take real time.
         let backoff = ms(if cfg!(feature = "tokio") { TICK } else { 0 });
         let policy = Retry::attempts(2 + id % 2).backoff(backoff, backoff).without_jitter();
-        let kind = if depth > 4 || self.structure.u32(..7) < depth { 99 } else { self.structure.u32(..21) };
+        let kind = if depth > 4 || self.structure.u32(..7) < depth { 99 } else { self.structure.u32(..22) };
         let graph = match kind {
             0..=2 => self.graph(next).then(self.graph(next)).boxed(),
             3 => {
@@ -111,10 +111,11 @@ impl Builder {
             17 => self.graph(next).named(["a", "chain"][id as usize % 2]).boxed(),
             18 => self.graph(next).with_settle(move |outcome, cx| judge(id, outcome, cx)).boxed(),
             19 => self.graph(next).with_options(move |_| RunOptions::new().extension(id)).boxed(),
-            20 if !self.feels_time() => self.graph(next),
+            20 if matches!(self.variation, Variation::Timing(_)) => self.graph(next),
             // The odd part keeps it from falling due together with a wait, or with a timeout inside it.
             #[cfg(feature = "tokio")]
             20 => self.graph(next).timeout(ms(u64::from(id % 4) * TICK + (1 << depth))).boxed(),
+            21 if !self.catches_branches => race([self.graph(next), self.graph(next)]).boxed(),
             _ => {
                 let pace = if let Variation::Timing(pace) = self.variation { pace } else { 0 };
                 let leaf = Leaf { id, pace, origin: self.feels_time().then(Instant::now), calls: self.calls.clone() };

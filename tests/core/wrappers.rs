@@ -186,3 +186,16 @@ async fn an_async_closure_may_borrow_what_it_captures() {
     });
     assert_eq!(task.await.unwrap(), "hi!");
 }
+
+#[cfg(feature = "tokio")]
+#[tokio::test(start_paused = true)]
+async fn a_neutral_wrapper_does_not_change_which_waiting_branch_a_deadline_names() {
+    let blamed = async |wrapped: usize, which: usize| {
+        let branch = |n: usize| neutral(if n == wrapped { which } else { NEUTRAL }, probe("a").waits(500).boxed());
+        let graph = fork(Vec::from_iter((0..3).map(branch)));
+        RunOptions::new().deadline_in(ms(50)).run(&graph, 0).await.unwrap_err().path().to_owned()
+    };
+    for (wrapped, which) in (0..3).flat_map(|wrapped| (0..NEUTRAL).map(move |which| (wrapped, which))) {
+        assert_eq!(blamed(wrapped, which).await, blamed(wrapped, NEUTRAL).await, "{which}");
+    }
+}
