@@ -1,7 +1,12 @@
 //! `reflow-core` as a user meets it, one module per topic.
 
+// Some imports and helpers serve only the tests that need the feature.
+#![cfg_attr(not(feature = "tokio"), allow(unused_imports, dead_code))]
+
 #[cfg(feature = "full")]
 mod adaptive;
+mod any_graph;
+#[cfg(feature = "tokio")]
 mod batches;
 mod control;
 mod dags;
@@ -12,7 +17,10 @@ mod executors;
 mod fan_out;
 #[cfg(feature = "full")]
 mod fingerprints;
+#[cfg(feature = "tokio")]
 mod halving;
+mod inheritance;
+#[cfg(feature = "tokio")]
 mod keyed;
 mod laws;
 #[cfg(feature = "full")]
@@ -20,7 +28,10 @@ mod limits;
 mod mermaid;
 mod nesting;
 mod nodes;
+mod panics;
+mod paths;
 mod pools;
+mod random;
 mod retry;
 mod seams;
 mod sequences;
@@ -34,3 +45,4 @@ mod tools;
 #[cfg(feature = "full")]
 mod tower;
 mod traces;
+mod wrappers;
