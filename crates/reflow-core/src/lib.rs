@@ -95,7 +95,7 @@ pub use stream::{
 #[cfg(feature = "tokio")]
 pub use stream::{batch, try_unbatch, unbatch};
 pub use tool::{Tool, tool_node};
-pub use trace::{Attribute, Status, Step, StepKind, Trace, Usage};
+pub use trace::{Attribute, Cost, Status, Step, StepKind, Trace, Usage};
 pub use wrapper::Wrapper;
 
 /// What most graphs need: `use reflow_core::prelude::*;`.

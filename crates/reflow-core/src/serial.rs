@@ -14,7 +14,7 @@ use crate::error::Site;
 use crate::notes::Notes;
 use crate::path::Position;
 use crate::trace::{Detail, Index, Omitted};
-use crate::{Attribute, Context, Envelope, Error, ErrorKind, Hint, Name, Status, Step, StepKind, Trace, Usage};
+use crate::{Attribute, Context, Cost, Envelope, Error, ErrorKind, Hint, Name, Status, Step, StepKind, Trace};
 
 const VERSION: u32 = 1;
 
@@ -27,7 +27,7 @@ impl<Items: Iterator<Item: Serialize> + Clone> Serialize for Each<Items> {
     }
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -71,7 +71,7 @@ struct StepForm<'a> {
     #[serde(default, skip_serializing_if = "is_default")]
     hints: Cow<'a, [Hint]>,
     #[serde(default, skip_serializing_if = "is_default")]
-    usage: Usage,
+    usage: Cost,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     skip_reason: Option<Cow<'a, str>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -97,7 +97,7 @@ impl<'a> From<&'a Step> for StepForm<'a> {
             branch: step.is_branch(),
             attributes: step.attributes().into(),
             hints: step.hints().into(),
-            usage: step.usage(),
+            usage: step.cost(),
             skip_reason: step.skip_reason().map(Cow::from),
             error: step.error().cloned(),
             passed_on: step.error().is_some() && !step.is_cause(),
@@ -111,7 +111,7 @@ impl From<StepForm<'_>> for Step {
         let detail = Detail {
             attributes: form.attributes.into(),
             hints: form.hints.into(),
-            usage: form.usage,
+            cost: form.usage,
             skipped: form.skip_reason.map(String::from),
             error: form.error,
             passed_on: form.passed_on,
@@ -119,7 +119,7 @@ impl From<StepForm<'_>> for Step {
         };
         let blank = detail.attributes.is_empty()
             && detail.hints.is_empty()
-            && is_default(&detail.usage)
+            && is_default(&detail.cost)
             && detail.skipped.is_none()
             && detail.error.is_none();
         Self {

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use reflow_core::Context;
 use serde_json::{Value, json};
 
-use crate::{Message, Reply, Request};
+use crate::{Finish, Message, Reply, Request};
 
 /// Puts prompts, replies, and tools' arguments and results on their steps, in the JSON of
 /// OpenTelemetry's GenAI conventions. Without it, the trace holds none of them.
@@ -27,6 +27,12 @@ pub(crate) fn record_request(cx: &mut Context, request: &Request) {
     let turn = |message: &Message| match message {
         Message::User(said) => json!({"role": "user", "parts": [text(said)]}),
         Message::Assistant(reply) => json!({"role": "assistant", "parts": parts(reply)}),
+        Message::Attachment(file) => {
+            let modality = if file.media_type().starts_with("image/") { "image" } else { "document" };
+            let part =
+                json!({"type": "blob", "modality": modality, "mime_type": file.media_type(), "content": file.base64()});
+            json!({"role": "user", "parts": [part]})
+        }
         Message::Tool { id, .. } => {
             json!({"role": "tool", "parts": [{"type": "tool_call_response", "id": id, "response": message.text()}]})
         }
@@ -35,7 +41,9 @@ pub(crate) fn record_request(cx: &mut Context, request: &Request) {
 }
 
 pub(crate) fn record_reply(cx: &mut Context, reply: &Reply) {
-    let messages = || json!([{"role": "assistant", "parts": parts(reply), "finish_reason": reply.finish.as_str()}]);
+    // The conventions' schema for messages has its own word for this one.
+    let finish = if reply.finish == Finish::ToolCalls { "tool_call" } else { reply.finish.as_str() };
+    let messages = || json!([{"role": "assistant", "parts": parts(reply), "finish_reason": finish}]);
     record(cx, "gen_ai.output.messages", messages);
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod agent;
+mod attachment;
 mod budget;
 mod content;
 mod error;
@@ -15,11 +16,12 @@ mod scripted;
 #[cfg(feature = "mcp")]
 pub use agent::McpServer;
 pub use agent::{Agent, AgentTool, StepLimit};
+pub use attachment::Attachment;
 pub use budget::Budget;
 pub use content::RecordContent;
 pub use error::{ErrorClass, ModelError};
 pub use extract::{Extract, REFUSED};
-pub use message::{Finish, Message, Reply, Request, ToolCall, ToolDefinition};
+pub use message::{Finish, Message, Reply, Request, ToolCall, ToolChoice, ToolDefinition};
 pub use model::{Model, Provider};
 pub use prompt::Prompt;
 pub use remote::{Embedder, Spec, SpecError, key_variables};

@@ -2,21 +2,30 @@
 
 use std::sync::Arc;
 
-use reflow_core::Usage;
+use reflow_core::{Cost, Usage};
 use rig_core::message::AssistantMessage;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::Attachment;
+
 /// One call to a model.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Request {
     /// The system prompt, or nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub system: String,
     /// The conversation, oldest first.
     pub messages: Vec<Message>,
     /// The tools that the model may ask for.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Vec<ToolDefinition>,
+    /// Whether it must ask for one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tool_choice: ToolChoice,
     /// A JSON schema for the reply's text, enforced by providers that can.
+    #[serde(default, skip_serializing_if = "is_default")]
     pub schema: Option<Value>,
 }
 
@@ -33,6 +42,13 @@ impl Request {
         self
     }
 
+    /// Adds an image or a PDF to the last message.
+    #[must_use]
+    pub fn attach(mut self, attachment: Attachment) -> Self {
+        self.messages.push(Message::Attachment(attachment));
+        self
+    }
+
     /// Bytes of text in the prompt and the conversation.
     pub(crate) fn size(&self) -> usize {
         self.system.len() + self.messages.iter().map(|message| message.text().len()).sum::<usize>()
@@ -40,7 +56,8 @@ impl Request {
 }
 
 /// One turn of a conversation.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Message {
     /// Text for the model.
@@ -54,20 +71,23 @@ pub enum Message {
         /// What the tool returned, or why it failed.
         output: Result<String, String>,
     },
+    /// An image or a PDF. It is part of the tool's result that it follows, or else of what the user says.
+    Attachment(Attachment),
 }
 
 impl Message {
-    /// The text of this turn, whoever wrote it.
+    /// The text of this turn, whoever wrote it. An attachment has none.
     pub fn text(&self) -> &str {
         match self {
             Self::User(text) | Self::Tool { output: Ok(text) | Err(text), .. } => text,
             Self::Assistant(reply) => reply.text(),
+            Self::Attachment(_) => "",
         }
     }
 }
 
 /// A tool as a model sees it.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolDefinition {
     /// The name to call it by.
     pub name: String,
@@ -77,8 +97,24 @@ pub struct ToolDefinition {
     pub schema: Value,
 }
 
+/// Whether a model must call a tool.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// It decides.
+    #[default]
+    Auto,
+    /// It must call none.
+    None,
+    /// It must call at least one.
+    Required,
+    /// It must call the one of this name.
+    Named(String),
+}
+
 /// A model's request to run a tool.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     /// Pairs the call with its [`Message::Tool`].
     pub id: String,
@@ -89,7 +125,8 @@ pub struct ToolCall {
 }
 
 /// Why a model stopped writing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Finish {
     /// It had finished.
@@ -115,15 +152,31 @@ impl Finish {
 }
 
 /// A model's whole answer.
-#[derive(Debug, Clone, Default)]
+///
+/// Its serial form keeps what its provider wants back in later turns, such as signed reasoning.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
     pub(crate) text: String,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) calls: Vec<ToolCall>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) finish: Finish,
-    pub(crate) usage: Usage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) cost: Cost,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) model: Option<String>,
     /// The turn as it arrived. Providers want their signed reasoning back with a tool's result.
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "if_readable")]
     pub(crate) original: Option<Arc<AssistantMessage>>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// This part is in rig's format, which may change. Without it, a reply goes back as its text and calls.
+fn if_readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Arc<AssistantMessage>>, D::Error> {
+    Ok(serde_json::from_value(Value::deserialize(deserializer)?).ok())
 }
 
 impl Reply {
@@ -164,8 +217,14 @@ impl Reply {
 
     /// Sets the tokens that the call used.
     #[must_use]
-    pub fn with_usage(mut self, usage: Usage) -> Self {
-        self.usage = usage;
+    pub fn with_usage(self, usage: Usage) -> Self {
+        self.with_cost(usage.into())
+    }
+
+    /// Sets those tokens by kind, and their price.
+    #[must_use]
+    pub fn with_cost(mut self, cost: Cost) -> Self {
+        self.cost = cost;
         self
     }
 
@@ -191,7 +250,12 @@ impl Reply {
 
     /// The tokens that the call used, as the provider counted them.
     pub fn usage(&self) -> Usage {
-        self.usage
+        self.cost.usage()
+    }
+
+    /// Those tokens by kind, and their price.
+    pub fn cost(&self) -> Cost {
+        self.cost
     }
 }
 

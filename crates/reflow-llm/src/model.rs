@@ -64,7 +64,7 @@ impl Model {
             Finish::Length => (ErrorClass::TokenCap, "; raise `max_tokens` or ask for less"),
             Finish::ContentFilter => (ErrorClass::ContentFilter, ""),
         };
-        let (identity, tokens) = (&self.identity, reply.usage.output_tokens);
+        let (identity, tokens) = (&self.identity, reply.cost.output_tokens);
         Err(ModelError::new(class, format!("{identity} had written {tokens} tokens{advice}")))
     }
 }

@@ -18,7 +18,7 @@ use crate::hint::Fields;
 use crate::notes::{Moment, Notes};
 use crate::path::{Counted, Position, Tallies};
 use crate::scope::Scope;
-use crate::{Attribute, Envelope, Hint, Name, Observer, Path, Phase, Segment, Trace, Usage};
+use crate::{Attribute, Cost, Envelope, Hint, Name, Observer, Path, Phase, Segment, Trace, Usage};
 
 /// What a phase is lent: the hints and tags so far, the run's settings, and its step of the trace.
 ///
@@ -117,7 +117,12 @@ impl Context {
 
     /// Adds to the tokens that the current step has used. They count even if it then fails.
     pub fn usage(&mut self, usage: Usage) {
-        self.trace.detail().usage += usage;
+        self.cost(usage.into());
+    }
+
+    /// As [`usage`](Self::usage), with the kinds of token and their price.
+    pub fn cost(&mut self, cost: Cost) {
+        self.trace.detail().cost += cost;
     }
 
     /// Shows the current step as skipped, for this reason, once it returns its value.

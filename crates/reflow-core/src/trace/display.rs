@@ -90,6 +90,9 @@ impl Step {
         if self.usage().total() > 0 {
             remark(format_args!("{} tokens", self.usage().total()))?;
         }
+        if let Some(dollars) = self.cost().dollars().filter(|dollars| *dollars > 0.0) {
+            remark(format_args!("${dollars:.6}"))?;
+        }
         if in_full || self.attributes().len() <= FEW_ATTRIBUTES {
             for (key, value) in self.attributes() {
                 remark(format_args!("{key}={value}"))?;

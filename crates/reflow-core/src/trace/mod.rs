@@ -1,5 +1,6 @@
 //! The record of what ran.
 
+mod cost;
 mod display;
 mod parts;
 mod recording;
@@ -8,6 +9,7 @@ mod values;
 
 use std::sync::Arc;
 
+pub use cost::Cost;
 pub(crate) use parts::Frozen;
 pub(crate) use step::{Detail, Index};
 pub use step::{Status, Step, StepKind};
@@ -54,7 +56,8 @@ impl Default for Trace {
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub(crate) struct Omitted {
     steps: u64,
-    usage: Usage,
+    #[cfg_attr(feature = "serde", serde(rename = "usage"))]
+    cost: Cost,
 }
 
 impl Trace {
@@ -106,7 +109,12 @@ impl Trace {
 
     /// The tokens of all steps, failed and refused attempts included.
     pub fn usage(&self) -> Usage {
-        self.steps().map(Step::usage).sum::<Usage>() + self.all_omitted().usage
+        self.cost().usage()
+    }
+
+    /// The same tokens by kind, and their price.
+    pub fn cost(&self) -> Cost {
+        self.steps().map(Step::cost).sum::<Cost>() + self.all_omitted().cost
     }
 
     pub(crate) fn all_omitted(&self) -> Omitted {
@@ -123,17 +131,16 @@ impl Trace {
     #[cold]
     fn omit(&mut self, from: usize, is_omitted: impl Fn(&Step) -> bool) {
         for step in self.steps.extract_if(from.., |step| is_omitted(step)) {
-            self.omitted.get_or_insert_default().add(Omitted { steps: 1, usage: step.usage() });
+            self.omitted.get_or_insert_default().add(Omitted { steps: 1, cost: step.cost() });
         }
     }
 
-    /// Keeps one of `shares` equal parts of each step's tokens. The parts add up to the whole.
+    /// Keeps one of `shares` equal parts of each step's cost. The parts add up to the whole.
     #[cfg(feature = "tokio")]
     pub(crate) fn keep_share(&mut self, share: u64, shares: u64) {
-        let part = |tokens: u64| tokens / shares + u64::from(share < tokens % shares);
-        let recorded = self.steps.iter_mut().filter_map(|step| Some(&mut step.detail.as_mut()?.usage));
-        for usage in recorded.chain(self.omitted.as_mut().map(|omitted| &mut omitted.usage)) {
-            *usage = Usage { input_tokens: part(usage.input_tokens), output_tokens: part(usage.output_tokens) };
+        let recorded = self.steps.iter_mut().filter_map(|step| Some(&mut step.detail.as_mut()?.cost));
+        for cost in recorded.chain(self.omitted.as_mut().map(|omitted| &mut omitted.cost)) {
+            *cost = cost.share(share, shares);
         }
     }
 }
@@ -141,6 +148,6 @@ impl Trace {
 impl Omitted {
     fn add(&mut self, more: Self) {
         self.steps = self.steps.saturating_add(more.steps);
-        self.usage += more.usage;
+        self.cost += more.cost;
     }
 }

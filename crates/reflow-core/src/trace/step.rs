@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::clock::Clock;
 use crate::path::Position;
-use crate::{Attribute, Error, ErrorKind, Hint, Name, Segment, Usage};
+use crate::{Attribute, Cost, Error, ErrorKind, Hint, Name, Segment, Usage};
 
 /// One run of one node or tool, in a [`Trace`](crate::Trace).
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ impl Index {
 pub(crate) struct Detail {
     pub attributes: Vec<(Name, Attribute)>,
     pub hints: Vec<Hint>,
-    pub usage: Usage,
+    pub cost: Cost,
     pub skipped: Option<String>,
     pub error: Option<Error>,
     /// Whether `error` arose in a step inside this one.
@@ -76,7 +76,7 @@ impl Detail {
     pub fn merge(&mut self, later: Self) {
         later.attributes.into_iter().for_each(|(key, value)| self.set(key, value));
         self.hints.extend(later.hints);
-        self.usage += later.usage;
+        self.cost += later.cost;
         self.skipped = later.skipped.or(self.skipped.take());
     }
 }
@@ -196,7 +196,12 @@ impl Step {
 
     /// Its own tokens, without those of the steps inside it.
     pub fn usage(&self) -> Usage {
-        self.detail.as_ref().map_or_else(Usage::default, |detail| detail.usage)
+        self.cost().usage()
+    }
+
+    /// The same tokens by kind, and their price.
+    pub fn cost(&self) -> Cost {
+        self.detail.as_ref().map_or_else(Cost::default, |detail| detail.cost)
     }
 
     /// Turns the [path](crate::Context::path) of the enclosing step into this step's.

@@ -7,8 +7,7 @@ use reflow_core::{Context, Usage};
 use rig_core::{
     DynModel, ProviderError,
     catalog::Catalog,
-    completion::{self, CompletionRequest, CompletionResponse, FinishReason},
-    message::{self, AssistantContent, AssistantMessage, ToolName, ToolResultContent, UserContent},
+    completion::{self, CompletionRequest, CompletionResponse, FinishReason, ReplayTarget},
     operation::Completion,
     streaming::{Item, StreamEvent},
 };
@@ -16,12 +15,13 @@ use serde_json::{Value, json};
 
 use super::{
     connection::Connection,
+    history::{history, tool_name},
     reframe::{LONGEST_REPLY, TooLong},
     spec::{Spec, SpecError},
     strict::strict,
     vendor::Protocol,
 };
-use crate::{ErrorClass, Finish, Message, ModelError, Provider, Reply, Request, ToolCall};
+use crate::{ErrorClass, Finish, ModelError, Provider, Reply, Request, ToolCall};
 
 /// Anthropic requires a cap. This one is for models whose own limit rig does not know.
 const FALLBACK_MAX_TOKENS: u64 = 4096;
@@ -29,6 +29,7 @@ const FALLBACK_MAX_TOKENS: u64 = 4096;
 pub(crate) struct Chat {
     connection: Connection,
     model: DynModel<Completion>,
+    target: Box<dyn ReplayTarget + Send>,
 }
 
 impl Chat {
@@ -40,22 +41,28 @@ impl Chat {
         }
         let connection = Connection::new(spec)?;
         let name = connection.spec.model.as_str();
-        let model = match connection.spec.vendor.protocol {
-            Protocol::Ollama => connection.ollama().native_completion(name).erase(),
-            Protocol::OpenAi(dialect) => connection.openai(dialect).chat(name).erase(),
+        let (model, target): (_, Box<dyn ReplayTarget + Send>) = match connection.spec.vendor.protocol {
+            Protocol::Ollama => {
+                let model = connection.ollama().native_completion(name);
+                (model.clone().erase(), Box::new(model.wire))
+            }
+            Protocol::OpenAi(dialect) => {
+                let model = connection.openai(dialect).chat(name);
+                (model.clone().erase(), Box::new(model.wire))
+            }
             Protocol::Anthropic => {
                 let mut model = connection.anthropic().completion(name);
                 model.wire.default_max_tokens.get_or_insert(FALLBACK_MAX_TOKENS);
-                model.erase()
+                (model.clone().erase(), Box::new(model.wire))
             }
         };
-        Ok(Self { connection, model })
+        Ok(Self { connection, model, target })
     }
 
     fn encode(&self, request: Request) -> Result<CompletionRequest, ModelError> {
         let spec = &self.connection.spec;
         let mut encoded = CompletionRequest::new("");
-        encoded.chat_history = history(request.system, request.messages)?;
+        encoded.chat_history = history(request.system, request.messages, &*self.target)?;
         for mut tool in request.tools {
             // MCP and schemars leave this out when there are no arguments, and OpenAI requires it.
             if let Some(schema) = tool.schema.as_object_mut() {
@@ -147,7 +154,7 @@ impl Chat {
             text: response.text(),
             calls: calls.collect(),
             finish,
-            usage,
+            cost: usage.into(),
             model: response.model().map(str::to_owned),
             original: Some(Arc::new(response.head().with_content(response.choice))),
         })
@@ -185,61 +192,4 @@ fn usage_so_far(usage: &Value) -> Usage {
         input_tokens: sum(&["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "prompt_tokens"]),
         output_tokens: sum(&["output_tokens", "completion_tokens"]),
     }
-}
-
-fn tool_name(name: String) -> Result<ToolName, ModelError> {
-    ToolName::new(name).map_err(|_| ModelError::new(ErrorClass::BadRequest, "a tool has no name"))
-}
-
-fn history(system: String, messages: Vec<Message>) -> Result<Vec<message::Message>, ModelError> {
-    let mut history = Vec::with_capacity(messages.len() + 1);
-    if !system.is_empty() {
-        history.push(message::Message::system(system));
-    }
-    let mut unanswered = Vec::new();
-    for message in messages {
-        match message {
-            Message::User(text) => history.push(message::Message::user(text)),
-            Message::Assistant(reply) => {
-                let turn = assistant(reply)?;
-                unanswered = turn.tool_calls().cloned().collect();
-                // Providers refuse an empty turn, though models do write them.
-                if !turn.content.is_empty() {
-                    history.push(message::Message::Assistant(turn));
-                }
-            }
-            Message::Tool { id, output } => {
-                let Some(position) = unanswered.iter().position(|call| call.id.wire() == id) else {
-                    return Err(ModelError::new(ErrorClass::BadRequest, format!("no tool call has the id `{id}`")));
-                };
-                let call = unanswered.remove(position);
-                let result = UserContent::ToolResult(match output {
-                    // Anthropic refuses an empty block of text.
-                    Ok(text) if text.trim().is_empty() => call.result(vec![ToolResultContent::text("(no output)")]),
-                    Ok(text) => call.result(vec![ToolResultContent::text(text)]),
-                    // Only Anthropic's protocol has a flag for this.
-                    Err(text) => call.error_result(vec![ToolResultContent::text(format!("Error: {text}"))]),
-                });
-                match history.last_mut() {
-                    Some(message::Message::User { content }) => content.push(result),
-                    _ => history.push(message::Message::User { content: vec![result] }),
-                }
-            }
-        }
-    }
-    Ok(history)
-}
-
-fn assistant(reply: Reply) -> Result<AssistantMessage, ModelError> {
-    if let Some(original) = reply.original {
-        return Ok(Arc::unwrap_or_clone(original));
-    }
-    let mut content = Vec::new();
-    if !reply.text.is_empty() {
-        content.push(AssistantContent::text(reply.text));
-    }
-    for call in reply.calls {
-        content.push(AssistantContent::tool_call(call.id, tool_name(call.name)?, call.arguments));
-    }
-    Ok(AssistantMessage::new(content))
 }

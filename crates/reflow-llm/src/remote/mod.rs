@@ -4,6 +4,7 @@ mod chat;
 mod classify;
 mod connection;
 mod embedder;
+mod history;
 mod reframe;
 mod spec;
 mod strict;
