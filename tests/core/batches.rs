@@ -114,11 +114,13 @@ async fn items_under_two_sets_of_options_still_share_a_batch() {
 #[tokio::test(start_paused = true)]
 async fn the_items_tokens_add_up_to_those_of_their_batch() {
     let embed = context_node(|numbers: Vec<u32>, cx| {
-        cx.usage(reflow_core::Usage { input_tokens: 10, output_tokens: 1 });
+        cx.cost(reflow_core::Cost::from(reflow_core::Usage { input_tokens: 10, output_tokens: 1 }).with_dollars(1.0));
         Ok(numbers)
     });
     let items = collect(unbatch(pool(embed, batch(from_iter(0..3), 3, ms(5)), 1))).await.unwrap();
     assert_eq!(Vec::from_iter(items.iter().map(|item| item.trace().usage().total())), [5, 3, 3]);
+    assert!(items.iter().all(|item| item.trace().cost().dollars().is_some_and(|dollars| dollars < 0.34)));
+    assert_eq!(items.iter().map(|item| item.trace().cost()).sum::<reflow_core::Cost>().dollars(), Some(1.0));
 }
 
 #[tokio::test(start_paused = true)]

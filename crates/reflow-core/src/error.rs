@@ -45,6 +45,8 @@ pub(crate) struct Inner {
     pub interrupts: bool,
     /// False for the refusal of an output, which is retried at once.
     pub backs_off: bool,
+    /// Whether its wait is too long for a retry inside the run.
+    pub is_for_later: bool,
     /// Set on a refusal until it reaches a retry.
     pub wants_retry: bool,
     /// Set on a refusal, a panic or an error from resolve, until it leaves its step.
@@ -151,6 +153,13 @@ impl Error {
         self.edit(|error| error.wait = Some(wait))
     }
 
+    /// As [`retry_after`](Self::retry_after), for a wait too long to sleep through. A retry gives up
+    /// at once, and a job is scheduled for after the wait.
+    #[must_use]
+    pub fn retry_later(self, wait: Duration) -> Self {
+        self.retry_after(wait).edit(|error| error.is_for_later = true)
+    }
+
     /// What kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -210,6 +219,7 @@ impl Error {
             permanent: matches!(kind, Panicked | TooDeep),
             interrupts: matches!(kind, Deadline | Cancelled | Paused),
             backs_off: kind != Refused,
+            is_for_later: false,
             wants_retry: false,
             skips_settle: false,
             is_local: false,
@@ -282,6 +292,7 @@ impl<E: Into<BoxError>> From<E> for Error {
         };
         error.edit(|error| {
             (error.kind, error.wait, error.backs_off) = (nested.kind, nested.wait, nested.backs_off);
+            error.is_for_later = nested.is_for_later;
             (error.permanent, error.interrupts) = (nested.permanent, nested.interrupts);
         })
     }

@@ -41,6 +41,7 @@ fn bare_rig(protocol: Protocol, url: &str) -> DynModel<Completion> {
             OpenAIConfig::new(KEY).with_base_url(format!("{url}/v1")).connect(http).chat("test").erase()
         }
         Protocol::Anthropic => AnthropicConfig::new(KEY).with_base_url(url).connect(http).completion("test").erase(),
+        other => unreachable!("{other:?} is not compared"),
     }
 }
 

@@ -1,54 +1,105 @@
-//! A limit on the tokens of a run.
+//! A limit on the tokens or the dollars of a run.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::{
+    cell::RefCell,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
-use reflow_core::{Context, Usage};
+use reflow_core::{Context, Cost, Usage};
 
-use crate::{ErrorClass, ModelError};
+use crate::{ErrorClass, ModelError, Reply};
 
-/// A limit on the input and output tokens of all model calls in a run.
+/// A limit on all model calls in a run, in tokens or in dollars.
 ///
 /// Give it to [`RunOptions::extension`](reflow_core::RunOptions::extension). Once it is spent no
 /// call starts; those under way finish, and count. Clones share one count.
 #[derive(Debug, Clone)]
 pub struct Budget {
-    tokens: u64,
-    spent: Arc<Mutex<Usage>>,
+    limit: Limit,
+    spent: Arc<Mutex<Cost>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Limit {
+    Tokens(u64),
+    Dollars(f64),
 }
 
 impl Budget {
-    /// A budget of this many tokens.
+    /// A budget of this many tokens, input and output together.
     pub fn new(tokens: u64) -> Self {
-        Self { tokens, spent: Arc::default() }
+        Self { limit: Limit::Tokens(tokens), spent: Arc::default() }
+    }
+
+    /// A budget of this many US dollars. A call that turns out to have no price ends it.
+    pub fn dollars(dollars: f64) -> Self {
+        Self { limit: Limit::Dollars(dollars), spent: Arc::default() }
     }
 
     /// The tokens used so far, failed and refused attempts included.
     pub fn spent(&self) -> Usage {
+        self.cost().usage()
+    }
+
+    /// The same tokens by kind, and their price.
+    pub fn cost(&self) -> Cost {
         *self.count()
     }
 
-    fn count(&self) -> MutexGuard<'_, Usage> {
+    fn count(&self) -> MutexGuard<'_, Cost> {
         self.spent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn refusal(&self) -> Option<String> {
+        let cost = self.cost();
+        let used = cost.usage().total();
+        match (self.limit, cost.dollars()) {
+            (Limit::Tokens(tokens), _) => (used >= tokens).then(|| format!("{used} of {tokens} tokens are used")),
+            (Limit::Dollars(dollars), Some(spent)) if spent < dollars => None,
+            (Limit::Dollars(dollars), Some(spent)) => Some(format!("${spent} of ${dollars} are used")),
+            (Limit::Dollars(_), None) => {
+                Some("a model has no known price; set `input_cost_per_token` and `output_cost_per_token`".into())
+            }
+        }
     }
 }
 
 pub(crate) fn check(cx: &Context) -> Result<(), ModelError> {
-    for budget in cx.extensions::<Budget>() {
-        let (spent, tokens) = (budget.spent().total(), budget.tokens);
-        if spent >= tokens {
-            return Err(ModelError::new(ErrorClass::Budget, format!("{spent} of {tokens} tokens are used")));
-        }
-    }
-    Ok(())
+    let refusal = cx.extensions::<Budget>().find_map(Budget::refusal);
+    refusal.map_or(Ok(()), |refusal| Err(ModelError::new(ErrorClass::Budget, refusal)))
 }
 
-/// Puts a call's tokens on its step and against every budget around it.
-pub(crate) fn charge(usage: Usage, cx: &mut Context) {
-    cx.usage(usage);
+/// Puts a call's cost on its step and against every budget around it.
+pub(crate) fn charge(cost: Cost, cx: &mut Context) {
+    cx.cost(cost);
+    note([cost.usage()]);
     for (index, budget) in cx.extensions::<Budget>().enumerate() {
         // A subgraph may be given a clone of its caller's budget.
         if !cx.extensions::<Budget>().take(index).any(|outer| Arc::ptr_eq(&outer.spent, &budget.spent)) {
-            *budget.count() += usage;
+            *budget.count() += cost;
         }
     }
+}
+
+tokio::task_local! {
+    /// What has been charged inside the provider that is being polled.
+    static INSIDE: RefCell<Vec<Usage>>;
+}
+
+fn note(charged: impl IntoIterator<Item = Usage>) {
+    _ = INSIDE.try_with(|inside| inside.borrow_mut().extend(charged));
+}
+
+/// Awaits a provider, and gives the cost that is still to be charged.
+///
+/// A provider that calls models passes on the tokens of one of them or of all, in their reply or in
+/// one of its own. Those are charged already.
+pub(crate) async fn metered(
+    call: impl Future<Output = Result<Reply, ModelError>>,
+) -> (Result<Reply, ModelError>, Cost) {
+    let (outcome, inside) = INSIDE.scope(RefCell::default(), async { (call.await, INSIDE.with(RefCell::take)) }).await;
+    let cost = outcome.as_ref().map_or_else(ModelError::cost, Reply::cost);
+    let is_charged = inside.contains(&cost.usage()) || inside.iter().copied().sum::<Usage>() == cost.usage();
+    note(inside);
+    (outcome, if is_charged { Cost::default() } else { cost })
 }

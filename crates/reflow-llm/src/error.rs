@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use reflow_core::{Error, Usage};
+use reflow_core::{Context, Cost, Error, Usage};
+
+/// No run sleeps longer than this for a provider. Limits by the minute end within it.
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
 
 /// The class of a [`ModelError`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, thiserror::Error)]
@@ -45,7 +48,7 @@ pub enum ErrorClass {
     #[error("the provider withheld the reply")]
     ContentFilter,
     /// The run's [`Budget`](crate::Budget) is used up.
-    #[error("the token budget is spent")]
+    #[error("the budget is spent")]
     Budget,
 }
 
@@ -54,6 +57,25 @@ impl ErrorClass {
     pub fn is_transient(self) -> bool {
         use ErrorClass::*;
         matches!(self, RateLimited | Unavailable | TimedOut | Connection | Truncated | Malformed)
+    }
+
+    /// Its name in a step's `error.type`, such as `rate_limited`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RateLimited => "rate_limited",
+            Self::Unavailable => "unavailable",
+            Self::TimedOut => "timed_out",
+            Self::Connection => "connection",
+            Self::Truncated => "truncated",
+            Self::Malformed => "malformed",
+            Self::Auth => "auth",
+            Self::Quota => "quota",
+            Self::BadRequest => "bad_request",
+            Self::ContextTooLong => "context_too_long",
+            Self::TokenCap => "token_cap",
+            Self::ContentFilter => "content_filter",
+            Self::Budget => "budget",
+        }
     }
 }
 
@@ -64,13 +86,15 @@ pub struct ModelError {
     class: ErrorClass,
     detail: String,
     wait: Option<Duration>,
-    pub(crate) usage: Usage,
+    /// The provider's own word on whether to retry.
+    pub(crate) should_retry: Option<bool>,
+    cost: Box<Cost>,
 }
 
 impl ModelError {
     /// An error of this class, with the provider's own words.
     pub fn new(class: ErrorClass, detail: impl Into<String>) -> Self {
-        Self { class, detail: detail.into(), wait: None, usage: Usage::default() }
+        Self { class, detail: detail.into(), wait: None, should_retry: None, cost: Box::default() }
     }
 
     /// Sets how long the provider asks us to wait.
@@ -82,9 +106,20 @@ impl ModelError {
 
     /// Sets the tokens that the call used before it failed.
     #[must_use]
-    pub fn with_usage(mut self, usage: Usage) -> Self {
-        self.usage = usage;
+    pub fn with_usage(self, usage: Usage) -> Self {
+        self.with_cost(usage.into())
+    }
+
+    /// Sets those tokens by kind, and their price.
+    #[must_use]
+    pub fn with_cost(mut self, cost: Cost) -> Self {
+        *self.cost = cost;
         self
+    }
+
+    /// What the call cost before it failed.
+    pub fn cost(&self) -> Cost {
+        *self.cost
     }
 
     /// The error's class.
@@ -97,10 +132,17 @@ impl ModelError {
         self.wait
     }
 
+    /// Names this error on the step of its call, and classes it.
+    pub(crate) fn recorded(self, cx: &mut Context) -> Error {
+        cx.attribute("error.type", self.class.as_str());
+        self.classed()
+    }
+
     /// This error as retry reads it.
     pub(crate) fn classed(self) -> Error {
-        match (self.class.is_transient(), self.wait) {
+        match (self.should_retry.unwrap_or(self.class.is_transient()), self.wait) {
             (false, _) => Error::permanent(self),
+            (true, Some(wait)) if wait > LONGEST_WAIT => Error::from(self).retry_later(wait),
             (true, Some(wait)) => Error::from(self).retry_after(wait),
             (true, None) => self.into(),
         }

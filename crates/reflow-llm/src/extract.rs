@@ -5,7 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use reflow_core::{Context, Hint, Name, Node, Result, Retry, Settled, with_retry};
+use reflow_core::{Context, Error, Hint, Name, Node, Result, Retry, Settled, with_retry};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -19,7 +19,7 @@ type Validator<T> = dyn Fn(&T) -> Result<(), String> + Send + Sync;
 
 /// A node that turns a [`Prompt`] into a `T`.
 ///
-/// The model is given `T`'s schema, doc comments included. A reply that does not parse, or that a
+/// The model is given `T`'s schema, doc comments included. A reply that does not fit it, or that a
 /// validator rejects, is refused: the reason becomes a [`REFUSED`] hint, and the next attempt shows
 /// the model its reply and that reason. Every attempt is a step in the trace.
 #[must_use]
@@ -30,8 +30,8 @@ pub struct Extract<T> {
 }
 
 impl Extract<Value> {
-    /// Asks for an object whose schema is known only at run time. The reply is not checked against
-    /// that schema: [`validate`](Self::validate) it.
+    /// Asks for JSON whose schema is known only at run time. If that schema is invalid, or has a
+    /// `$ref` to anything outside itself, every run fails before it asks the model.
     pub fn with_schema(name: impl Into<Name>, model: impl Into<Model>, schema: Value) -> Self {
         Self { shape: Shape::described_by(schema), ..Self::new(name, model) }
     }
@@ -70,11 +70,13 @@ impl<T: JsonSchema> Extract<T> {
 
 impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
     async fn act(&self, prompt: P, cx: &mut Context) -> Result<T> {
+        self.shape.validator().map_err(Error::permanent)?;
         let Asker { system, retry, .. } = &self.asker;
         let (system, schema) = (system.render_boxed(cx).await?, &self.shape.schema);
+        let kind = if self.shape.wants_an_object() { "object" } else { "value" };
         // Even a provider that enforces a schema may not show it to the model.
         let system =
-            format!("{system}\n\nReply with one JSON object that fits this schema, and nothing else:\n{schema}");
+            format!("{system}\n\nReply with one JSON {kind} that fits this schema, and nothing else:\n{schema}");
         let task = prompt.render(cx).await? + &self.asker.notes(cx);
         let mut request = Request::new(task).system(system.trim_start());
         request.schema = Some(schema.clone());

@@ -9,6 +9,7 @@ mod extract;
 mod message;
 mod model;
 mod prompt;
+mod reasoning;
 mod remote;
 mod schema;
 mod scripted;

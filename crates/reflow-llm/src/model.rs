@@ -5,7 +5,9 @@ use std::{fmt, str::FromStr, sync::Arc};
 use futures::future::BoxFuture;
 use reflow_core::{Context, Name, Result, Tool};
 
-use crate::{ErrorClass, Finish, ModelError, Reply, Request, Spec, SpecError, budget, content, remote::Chat};
+use crate::{
+    ErrorClass, Finish, ModelError, Reply, Request, Spec, SpecError, budget, content, reasoning, remote::Chat,
+};
 
 /// Something that answers a [`Request`]. Implement it to add a provider; [`Model::from`] makes it a
 /// tool, and adds the trace attributes, the token budget and the retry classes.
@@ -17,7 +19,8 @@ pub trait Provider: Send + Sync + 'static {
     fn model(&self) -> &str;
 
     /// Makes one attempt, and passes text to [`Context::delta`] as it arrives. Tokens are reported
-    /// on the reply or the error, not on `cx`.
+    /// on the reply or the error, not on `cx`. It may call a [`Model`] and pass on that call's
+    /// tokens: they count once.
     fn complete(&self, request: Request, cx: &mut Context) -> impl Future<Output = Result<Reply, ModelError>> + Send;
 }
 
@@ -47,12 +50,20 @@ impl Model {
         Chat::connect(spec).map(Self::from)
     }
 
+    pub(crate) fn provider_name(&self) -> Name {
+        self.identity.provider.clone()
+    }
+
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
         self.identity.begin("chat", request.size(), cx)?;
         content::record_request(cx, &request);
-        let outcome = self.provider.complete(request, cx).await;
-        budget::charge(outcome.as_ref().map_or_else(|error| error.usage, Reply::usage), cx);
-        let reply = outcome?;
+        if request.schema.is_some() {
+            cx.attribute("gen_ai.output.type", "json");
+        }
+        let (outcome, cost) = budget::metered(self.provider.complete(request, cx)).await;
+        budget::charge(cost, cx);
+        let mut reply = outcome?;
+        reply.text.drain(..reply.text.len() - reasoning::answer(&reply.text).len());
         if let Some(model) = &reply.model {
             cx.attribute("gen_ai.response.model", model);
         }
@@ -85,7 +96,7 @@ impl FromStr for Model {
 
 impl Tool<Request, Reply> for Model {
     async fn call(&self, request: Request, cx: &mut Context) -> Result<Reply> {
-        self.complete(request, cx).await.map_err(ModelError::classed)
+        self.complete(request, cx).await.map_err(|error| error.recorded(cx))
     }
 
     fn name(&self) -> Name {

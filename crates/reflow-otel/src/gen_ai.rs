@@ -8,6 +8,8 @@ use reflow_core::{Attribute, Step};
 pub(crate) const OPERATION: &str = "gen_ai.operation.name";
 pub(crate) const PROVIDER: &str = "gen_ai.provider.name";
 pub(crate) const MODEL: &str = "gen_ai.request.model";
+pub(crate) const FIRST_CHUNK: &str = "gen_ai.response.time_to_first_chunk";
+pub(crate) const ERROR_TYPE: &str = "error.type";
 
 /// Whether an attribute holds a prompt or a payload.
 pub(crate) fn is_content(key: &str) -> bool {
@@ -44,6 +46,8 @@ pub(crate) fn value(key: &str, attribute: &Attribute) -> Value {
             Value::Array(Array::String(vec![text.to_string().into()]))
         }
         Attribute::Text(text) if key == PROVIDER && *text == "mistral" => "mistral_ai".into(),
+        Attribute::Text(text) if key == PROVIDER && *text == "gemini" => "gcp.gemini".into(),
+        Attribute::Text(text) if key == PROVIDER && *text == "azure" => "azure.ai.openai".into(),
         Attribute::Text(text) => Cow::from(text.clone()).into(),
         Attribute::Bool(flag) => (*flag).into(),
         Attribute::Int(number) => (*number).into(),

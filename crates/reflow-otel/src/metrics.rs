@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::metrics::{Counter, Histogram, Meter};
-use reflow_core::{Name, Step, StepKind};
+use reflow_core::{Attribute, Name, Step, StepKind};
 
 use crate::gen_ai;
 use crate::span::Outcome;
@@ -20,6 +20,7 @@ pub(crate) struct Metrics {
     steps: Histogram<f64>,
     tools: Histogram<f64>,
     model_calls: Histogram<f64>,
+    first_chunks: Histogram<f64>,
     tokens: Histogram<u64>,
     retries: Counter<u64>,
     hints: Counter<u64>,
@@ -39,6 +40,11 @@ impl Metrics {
             steps: duration("reflow.step.duration", "Duration of node steps", SECONDS.to_vec()),
             tools: duration("reflow.tool.duration", "Duration of tool calls", SECONDS.to_vec()),
             model_calls: duration("gen_ai.client.operation.duration", "GenAI operation duration.", series(0.01, 2.0)),
+            first_chunks: duration(
+                "gen_ai.client.operation.time_to_first_chunk",
+                "Time to the first chunk.",
+                series(0.01, 2.0),
+            ),
             tokens: meter
                 .u64_histogram("gen_ai.client.token.usage")
                 .with_unit("{token}")
@@ -75,6 +81,9 @@ impl Metrics {
         };
         if step.attribute(gen_ai::MODEL).is_some() {
             self.model_calls.record(step.duration().as_secs_f64(), &with(Outcome::of_step(step).error_attribute()));
+        }
+        if let Some(Attribute::Float(seconds)) = step.attribute(gen_ai::FIRST_CHUNK) {
+            self.first_chunks.record(*seconds, &with(None));
         }
         let usage = step.usage();
         for (kind, tokens) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use opentelemetry::trace::{self, SpanBuilder, SpanKind, SpanRef, TraceContextExt};
 use opentelemetry::{Context, KeyValue};
-use reflow_core::{Error, ErrorKind, Hint, Status, Step, StepKind};
+use reflow_core::{Attribute, Error, ErrorKind, Hint, Name, Status, Step, StepKind};
 
 use crate::gen_ai;
 use crate::propagation::Tags;
@@ -37,11 +37,17 @@ struct Totals {
 pub(crate) struct Outcome<'a> {
     pub status: Status,
     pub error: Option<&'a Error>,
+    /// The step's own name for its failure.
+    class: Option<&'a Name>,
 }
 
 impl<'a> Outcome<'a> {
     pub fn of_step(step: &'a Step) -> Self {
-        Self { status: step.status(), error: step.error() }
+        let class = match step.error().and_then(|_| step.attribute(gen_ai::ERROR_TYPE)) {
+            Some(Attribute::Text(class)) => Some(class),
+            _ => None,
+        };
+        Self { status: step.status(), error: step.error(), class }
     }
 
     pub fn of_run(error: Option<&'a Error>) -> Self {
@@ -52,13 +58,14 @@ impl<'a> Outcome<'a> {
             Some(ErrorKind::Paused) => Status::Paused,
             Some(_) => Status::Failed,
         };
-        Self { status, error }
+        Self { status, error, class: None }
     }
 
-    fn error_type(self) -> Option<&'static str> {
+    fn error_type(self) -> Option<Cow<'static, str>> {
         match self.status {
             Status::Done | Status::Skipped | Status::Paused | Status::Running => None,
-            status => Some(self.error.map_or(status.as_str(), |error| error.kind().as_str())),
+            Status::Failed if let Some(class) = self.class => Some(class.clone().into()),
+            status => Some(self.error.map_or(status.as_str(), |error| error.kind().as_str()).into()),
         }
     }
 
@@ -67,7 +74,7 @@ impl<'a> Outcome<'a> {
     }
 
     pub fn error_attribute(self) -> Option<KeyValue> {
-        self.error_type().map(|name| KeyValue::new("error.type", name))
+        self.error_type().map(|name| KeyValue::new(gen_ai::ERROR_TYPE, name))
     }
 }
 
@@ -157,7 +164,7 @@ impl Span {
             span.set_attributes(outcome.error_attribute());
             // An error's text quotes inputs and hints.
             let message = outcome.error.filter(|_| settings.content);
-            let message = message.map_or(Cow::Borrowed(error_type), |error| error.to_string().into());
+            let message = message.map_or(error_type, |error| error.to_string().into());
             span.set_status(trace::Status::error(message));
         }
         span.end_with_timestamp(end);
@@ -172,7 +179,8 @@ impl Span {
 /// What the step's node recorded, most of which most steps do without.
 fn describe(span: &SpanRef<'_>, settings: &Settings, step: &Step) {
     for (key, value) in step.attributes() {
-        if settings.content || !gen_ai::is_content(key) {
+        // A wrapper may have recovered from the error, so only the outcome sets its type.
+        if *key != gen_ai::ERROR_TYPE && (settings.content || !gen_ai::is_content(key)) {
             span.set_attribute(KeyValue::new(Cow::from(key.clone()), gen_ai::value(key, value)));
         }
     }
@@ -183,6 +191,16 @@ fn describe(span: &SpanRef<'_>, settings: &Settings, step: &Step) {
     if usage.total() > 0 {
         span.set_attribute(count("gen_ai.usage.input_tokens", usage.input_tokens));
         span.set_attribute(count("gen_ai.usage.output_tokens", usage.output_tokens));
+        let cost = step.cost();
+        let kinds = [
+            ("gen_ai.usage.cache_read.input_tokens", cost.cache_read_tokens),
+            ("gen_ai.usage.cache_creation.input_tokens", cost.cache_write_tokens),
+            ("gen_ai.usage.reasoning.output_tokens", cost.reasoning_tokens),
+        ];
+        span.set_attributes(
+            kinds.into_iter().filter(|(_, tokens)| *tokens > 0).map(|(key, tokens)| count(key, tokens)),
+        );
+        span.set_attributes(cost.dollars().map(|dollars| KeyValue::new("reflow.cost.usd", dollars)));
     }
     if let Some(reason) = step.skip_reason() {
         span.set_attribute(KeyValue::new("reflow.skip_reason", reason.to_owned()));

@@ -220,7 +220,7 @@ impl<'a> Attempts<'a> {
             return Err(Error::permanent(error));
         }
         let next = cx.attempt().saturating_add(1);
-        if error.is_permanent() || cx.attempt() == self.policy.attempts {
+        if error.is_permanent() || error.0.is_for_later || cx.attempt() == self.policy.attempts {
             return Err(error);
         }
         self.errors += u32::from(error.0.backs_off);

@@ -135,6 +135,7 @@ impl<P: Prompt> Node<P, String> for Agent {
     async fn act(&self, task: P, cx: &mut Context) -> Result<String> {
         cx.attribute("gen_ai.operation.name", "invoke_agent");
         cx.attribute("gen_ai.agent.name", self.asker.name.clone());
+        cx.attribute("gen_ai.provider.name", self.asker.model.provider_name());
         let tools = self.tools.iter();
         #[cfg(feature = "mcp")]
         let sessions = mcp::connect(&self.servers, cx).await?;

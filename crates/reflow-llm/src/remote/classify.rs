@@ -9,10 +9,14 @@ use serde_json::Value;
 use super::reframe::TooLong;
 use crate::ErrorClass;
 
+/// The code of a fault that we find in a stream ourselves.
+pub(super) const MALFORMED: &str = "malformed_stream";
+
 pub(super) struct Fault {
     pub class: ErrorClass,
     pub detail: String,
     pub wait: Option<Duration>,
+    pub should_retry: Option<bool>,
 }
 
 /// `began` says whether any of the reply had arrived.
@@ -30,7 +34,7 @@ pub(super) fn classify(error: &ProviderError, began: bool) -> Fault {
         ProviderError::Provider(detail) => (ErrorClass::Unavailable, detail.clone()),
         error => (ErrorClass::BadRequest, error.to_string()),
     };
-    Fault { class, detail, wait: None }
+    Fault { class, detail, wait: None, should_retry: None }
 }
 
 fn transport(error: &http_client::Error, began: bool) -> (ErrorClass, String) {
@@ -59,15 +63,27 @@ fn answered(response: &ProviderResponseError) -> Fault {
     let message = error["message"].as_str().or(error.as_str()).unwrap_or(&response.body);
     let status = response.status.filter(|status| !status.is_success()).map(|status| status.as_u16());
     // Gateways put the status of a failure in mid-stream in `code`.
-    let framed = error["code"].as_u64().and_then(|code| u16::try_from(code).ok());
+    let framed = (error["code"].as_u64().or(error["status_code"].as_u64())).and_then(|code| u16::try_from(code).ok());
     let codes = [&error["details"]["error_code"], &error["code"], &error["type"]];
     let named = codes.iter().find_map(|code| by_code(code.as_str()?));
-    let wait = response.headers.as_ref().and_then(wait);
+    let named = named.or(response.refusal.then_some(ErrorClass::ContentFilter));
+    let wait = response.headers.as_ref().and_then(wait).or_else(|| retry_delay(error));
+    let advice =
+        response.headers.as_ref().filter(|_| status.is_some()).and_then(|headers| headers.get("x-should-retry"));
+    let should_retry = advice.and_then(|advice| advice.to_str().ok()?.parse().ok());
 
     let class = match (named, status.or(framed).and_then(by_status)) {
         // OpenRouter's 402 names a wait when only the calls under way hold the credit.
         (None, Some(ErrorClass::Quota)) if wait.is_some() => ErrorClass::RateLimited,
-        (Some(class @ (ErrorClass::Quota | ErrorClass::ContextTooLong | ErrorClass::ContentFilter)), _) => class,
+        (
+            Some(
+                class @ (ErrorClass::Quota
+                | ErrorClass::ContextTooLong
+                | ErrorClass::ContentFilter
+                | ErrorClass::Malformed),
+            ),
+            _,
+        ) => class,
         (_, Some(class)) | (Some(class), None) => class,
         // Ollama's frames have only a message, and come when the model's runner fails.
         (None, None) => ErrorClass::Unavailable,
@@ -78,7 +94,7 @@ fn answered(response: &ProviderResponseError) -> Fault {
     if let Some(id) = &response.provider_request_id {
         detail = format!("{detail} [request {id}]");
     }
-    Fault { class, detail, wait }
+    Fault { class, detail, wait, should_retry }
 }
 
 fn by_status(status: u16) -> Option<ErrorClass> {
@@ -109,6 +125,8 @@ fn by_code(code: &str) -> Option<ErrorClass> {
         "context_length_exceeded" | "request_too_large" => ErrorClass::ContextTooLong,
         "content_filter" | "content_policy_violation" => ErrorClass::ContentFilter,
         "rate_limit_error" | "rate_limit_exceeded" | "slow_down" => ErrorClass::RateLimited,
+        // Groq's 400s for what the model wrote, which the next attempt may get right.
+        "tool_use_failed" | "json_validate_failed" | MALFORMED => ErrorClass::Malformed,
         "timeout_error" => ErrorClass::TimedOut,
         "overloaded_error" | "api_error" | "server_error" => ErrorClass::Unavailable,
         "invalid_request_error" | "not_found_error" | "model_not_found" => ErrorClass::BadRequest,
@@ -118,15 +136,21 @@ fn by_code(code: &str) -> Option<ErrorClass> {
 
 /// Corrects a class by what providers say only in words.
 fn by_words(message: &str, class: ErrorClass) -> ErrorClass {
-    // Anthropic, Ollama, vLLM and llama.cpp.
-    const LENGTH: [&str; 4] =
-        ["prompt is too long", "exceeds the context length", "maximum context length", "exceeds the available context"];
+    // Anthropic, Ollama, vLLM, llama.cpp and Gemini.
+    const LENGTH: [&str; 5] = [
+        "prompt is too long",
+        "exceeds the context length",
+        "maximum context length",
+        "exceeds the available context",
+        "exceeds the maximum number of tokens",
+    ];
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     match class {
         // OpenAI: this one request has more tokens than a whole minute allows.
         ErrorClass::RateLimited if says(&["Request too large for"]) => ErrorClass::ContextTooLong,
         ErrorClass::RateLimited => class,
         ErrorClass::BadRequest if says(&["credit balance is too low", "API usage limits"]) => ErrorClass::Quota,
+        ErrorClass::BadRequest if says(&["API key not valid", "API key expired"]) => ErrorClass::Auth,
         _ if says(&LENGTH) => ErrorClass::ContextTooLong,
         _ => class,
     }
@@ -138,6 +162,12 @@ fn wait(headers: &HeaderMap) -> Option<Duration> {
     seconds("retry-after-ms", 0.001)
         .or_else(|| seconds("retry-after", 1.0))
         .or_else(|| httpdate::parse_http_date(header("retry-after")?).ok()?.duration_since(SystemTime::now()).ok())
+}
+
+/// Gemini names its wait in the body, as `"37s"`.
+fn retry_delay(error: &Value) -> Option<Duration> {
+    let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
+    Duration::try_from_secs_f64(delay.strip_suffix('s')?.parse().ok()?).ok()
 }
 
 /// An error with all its sources: reqwest names the real cause only at the bottom.

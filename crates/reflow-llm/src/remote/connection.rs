@@ -1,28 +1,33 @@
 //! A spec joined with the environment: an endpoint, a key and an HTTP client.
 
-use std::{net::IpAddr, time::Duration};
+use std::{net::IpAddr, sync::Arc, time::Duration};
 
+use reflow_core::{Context, Name};
 use rig_core::{
     DynModel, ProviderError,
     providers::{
         anthropic::{Anthropic, AnthropicConfig},
+        gemini::{Gemini, GeminiConfig},
         ollama::{Ollama, OllamaConfig},
         openai::{
             OpenAI, OpenAIConfig,
-            wire::{Auth, Dialect},
+            wire::{Auth, Dialect, OutputCap, Routing},
         },
     },
     streaming::Streamed,
     wire::Operation,
 };
 use rig_reqwest::reqwest::{Client, Url, redirect};
+use serde_json::{Map, Value};
 use tracing::{Dispatch, level_filters::LevelFilter};
 
 use super::{
     classify::{Fault, classify, describe},
+    environment::{api_base_from_env, credentials},
+    outgoing::Outgoing,
+    price::PRICES,
     reframe::Reframing,
     spec::{Spec, SpecError, endpoint},
-    vendor::Protocol,
 };
 use crate::{ErrorClass, ModelError};
 
@@ -32,51 +37,121 @@ const SHORTEST_SECRET: usize = 8;
 /// Characters kept of a provider's message, which may be a whole error page.
 const LONGEST_DETAIL: usize = 1000;
 
+/// The Responses API refuses these, so a spec that has one stays with Chat Completions.
+const ONLY_IN_CHAT: [&str; 16] = [
+    "audio",
+    "frequency_penalty",
+    "logit_bias",
+    "logprobs",
+    "max_completion_tokens",
+    "modalities",
+    "n",
+    "prediction",
+    "presence_penalty",
+    "reasoning_effort",
+    "response_format",
+    "seed",
+    "stop",
+    "stream_options",
+    "verbosity",
+    "web_search_options",
+];
+
 pub(super) struct Connection {
     pub spec: Spec,
+    pub uses_responses: bool,
     api_base: Url,
+    host: Name,
     key: String,
+    /// What an error must not repeat.
+    secrets: Vec<String>,
     http: Reframing,
 }
 
 impl Connection {
     pub fn new(spec: Spec) -> Result<Self, SpecError> {
         let vendor = spec.vendor;
-        let from_env = vendor.api_base_variable.and_then(|name| Some((name, variable(name)?)));
-        let is_default = spec.api_base.is_none() && from_env.is_none();
-        let api_base = match (&spec.api_base, from_env) {
-            (Some(url), _) => url.clone(),
-            (None, Some((name, host))) => endpoint(name, &vendor.api_base_at(&host))?,
-            (None, None) => endpoint("api_base", vendor.api_base)?,
+        let mut api_base = match spec.api_base.clone().map(Ok).or_else(|| api_base_from_env(vendor)) {
+            Some(url) => url?,
+            None if vendor.api_base.is_empty() => {
+                let variable = vendor.api_base_variable.unwrap_or_default();
+                return Err(SpecError::Unsupported(format!(
+                    "{} needs an endpoint: set {variable} or `api_base`",
+                    vendor.name
+                )));
+            }
+            None => endpoint("api_base", vendor.api_base)?,
         };
-        let key = spec.api_key.clone().or_else(|| variable(vendor.key_variable)).unwrap_or_default();
-        let key = key.trim().to_owned();
-        if key.is_empty() && is_default && vendor.protocol != Protocol::Ollama {
-            return Err(SpecError::MissingKey { provider: vendor.name, variable: vendor.key_variable });
+        if spec.prices.iter().any(Option::is_some) && spec.prices[..2].contains(&None) {
+            return Err(SpecError::Unsupported(format!("a price needs both `{}` and `{}`", PRICES[0], PRICES[1])));
         }
-        if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
-            let name = if spec.api_key.is_some() { "api_key" } else { vendor.key_variable };
-            return Err(SpecError::Invalid { name: name.into(), expected: "ASCII with no spaces" });
-        }
-        let http = Reframing { client: client(&api_base, spec.idle_timeout)?.into(), protocol: vendor.protocol };
-        Ok(Self { spec, api_base, key, http })
+        let (key, headers) = credentials(&spec)?;
+        let query: Vec<_> = api_base.query_pairs().into_owned().chain(spec.query.clone()).collect();
+        api_base.set_query(None);
+
+        let in_headers = headers.values().filter_map(|value| value.to_str().ok());
+        let in_query = query.iter().filter(|(name, _)| name != "api-version").map(|(_, value)| value.as_str());
+        let secrets =
+            in_headers.map(|value| value.trim_start_matches("Bearer ")).chain(in_query).chain(api_base.password());
+        let secrets = secrets.chain([key.as_str()]).map(str::to_owned).collect();
+
+        let uses_responses = uses_responses(&spec, &api_base);
+        let client = client(&api_base, spec.idle_timeout)?.into();
+        let outgoing = Arc::new(Outgoing { headers, query, fields: Map::new() });
+        let http = Reframing { client, protocol: vendor.protocol, uses_responses, outgoing };
+        let host = api_base.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned().into();
+        Ok(Self { spec, uses_responses, api_base, host, key, secrets, http })
+    }
+
+    pub fn host(&self) -> &str {
+        &self.host
+    }
+
+    pub fn describe(&self, cx: &mut Context) {
+        cx.attribute("server.address", self.host.clone());
+        cx.attribute("server.port", self.api_base.port_or_known_default().unwrap_or_default());
+    }
+
+    /// Fields to add to each request's body, for the clients made from now on.
+    pub fn body_fields(&mut self) -> &mut Map<String, Value> {
+        &mut Arc::make_mut(&mut self.http.outgoing).fields
+    }
+
+    /// The endpoint without the end that rig adds itself.
+    fn base_without(&self, end: &str) -> &str {
+        let base = self.api_base.as_str().trim_end_matches('/');
+        base.strip_suffix(end).unwrap_or(base)
     }
 
     pub fn ollama(&self) -> Ollama {
-        let config = OllamaConfig::new().with_base_url(&self.api_base);
+        let config = OllamaConfig::new().with_base_url(self.base_without(""));
         config.with_api_key(self.key.clone()).connect(self.http.clone())
     }
 
     pub fn anthropic(&self) -> Anthropic {
-        let config = AnthropicConfig::new(self.key.clone()).with_base_url(&self.api_base);
+        let config = AnthropicConfig::new(self.key.clone()).with_base_url(self.base_without("/v1"));
         config.connect(self.http.clone())
+    }
+
+    pub fn gemini(&self) -> Gemini {
+        GeminiConfig::new("").with_base_url(self.base_without("/v1beta")).connect(self.http.clone())
     }
 
     pub fn openai(&self, dialect: &Dialect) -> OpenAI {
         let mut config = OpenAIConfig::with_key(dialect, self.key.clone());
-        config.dialect.quirks.done_without_finish_reason = true;
-        let config = config.with_base_url(self.api_base.as_str()).with_auth(Auth::OptionalBearer);
-        config.connect(self.http.clone())
+        let (quirks, is_azure) = (&mut config.dialect.quirks, self.spec.vendor.name == "azure");
+        quirks.done_without_finish_reason = true;
+        let mut base = self.base_without(if quirks.completion_path.starts_with("/v1") { "/v1" } else { "" }).to_owned();
+        if is_azure {
+            quirks.output_cap = OutputCap::OpenAiReasoningFamilies;
+            // Azure's `/openai/v1` takes the deployment as OpenAI takes a model.
+            if self.uses_responses || base.ends_with("/openai/v1") {
+                (quirks.routing, quirks.embedding.sends_model_field) = (Routing::Path, true);
+                base = format!("{}/openai/v1", self.base_without("/openai/v1"));
+            }
+        }
+        let auth = if is_azure && !self.key.is_empty() { Auth::ApiKeyHeader } else { Auth::OptionalBearer };
+        config.with_base_url(base).with_auth(auth).connect(self.http.clone())
     }
 
     /// Opens a call without rig's own `gen_ai` span, which would count every token a second time.
@@ -97,8 +172,9 @@ impl Connection {
 
     /// Classes rig's error. It is not kept as a source, since a server may echo the key in it.
     pub fn failed(&self, error: &ProviderError, began: bool) -> ModelError {
-        let Fault { class, detail, wait } = classify(error, began);
-        let error = self.error(class, &detail);
+        let Fault { class, detail, wait, should_retry } = classify(error, began);
+        let mut error = self.error(class, &detail);
+        error.should_retry = should_retry;
         match wait {
             Some(wait) => error.retry_after(wait),
             None => error,
@@ -106,7 +182,7 @@ impl Connection {
     }
 
     pub fn error(&self, class: ErrorClass, detail: &str) -> ModelError {
-        let secrets = [Some(self.key.as_str()), self.api_base.password()].into_iter().flatten();
+        let secrets = self.secrets.iter().map(String::as_str);
         let detail: String = redact(detail.trim(), secrets).chars().take(LONGEST_DETAIL).collect();
         let origin = self.api_base.origin().ascii_serialization();
         ModelError::new(class, format!("{detail} ({} at {origin})", self.spec))
@@ -118,9 +194,12 @@ pub(crate) fn redact<'a>(text: &str, secrets: impl Iterator<Item = &'a str>) -> 
     secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[key]"))
 }
 
-fn variable(name: &str) -> Option<String> {
-    let value = std::env::var(name).ok()?;
-    Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+/// OpenAI's newest models take tools only there, while most compatible servers lack it.
+fn uses_responses(spec: &Spec, api_base: &Url) -> bool {
+    let is_openai =
+        api_base.host_str().is_some_and(|host| host == "api.openai.com" || host.ends_with(".api.openai.com"));
+    let fits = || spec.vendor.name == "openai" && !ONLY_IN_CHAT.iter().any(|name| spec.params.contains_key(*name));
+    spec.responses.unwrap_or(is_openai && fits())
 }
 
 fn client(api_base: &Url, idle_timeout: Duration) -> Result<Client, SpecError> {
@@ -139,4 +218,43 @@ fn client(api_base: &Url, idle_timeout: Duration) -> Result<Client, SpecError> {
         }
     }
     builder.build().map_err(|error| SpecError::Unsupported(format!("no HTTP client: {}", describe(&error))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    // No test may call these addresses, so the choice is read here.
+    fn connect(spec: &str) -> Connection {
+        Connection::new(spec.parse::<Spec>().unwrap().param("api_key", "unused").unwrap()).unwrap()
+    }
+
+    #[test]
+    fn only_openais_own_endpoint_gets_the_responses_api_unasked() {
+        for (rest, expected) in [
+            ("https://api.openai.com/v1", true),
+            ("https://eu.api.openai.com/v1", true),
+            ("https://api.openai.com/v1&seed=1", false),
+            ("https://api.openai.com/v1&api=chat", false),
+            ("http://127.0.0.1:1/v1", false),
+        ] {
+            assert_eq!(connect(&format!("openai/m?api_base={rest}")).uses_responses, expected, "{rest}");
+        }
+    }
+
+    #[test]
+    fn a_host_is_read_as_ollama_reads_it() {
+        for (host, expected) in [
+            (":1234", "http://127.0.0.1:1234/"),
+            ("::", "http://[::]:11434/"),
+            ("[::1]", "http://[::1]:11434/"),
+            ("[::1]:8", "http://[::1]:8/"),
+            ("box/ollama", "http://box:11434/ollama"),
+            ("box:8/ollama", "http://box:8/ollama"),
+            ("http://box", "http://box/"),
+            ("ollama.com", "https://ollama.com/"),
+        ] {
+            assert_eq!(connect(&format!("ollama://m@{host}")).api_base.as_str(), expected);
+        }
+    }
 }

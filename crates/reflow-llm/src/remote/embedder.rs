@@ -6,7 +6,6 @@ use reflow_core::{Context, Name, Result, Tool};
 use rig_core::{DynModel, operation::Embedding};
 
 use super::{
-    chat::usage,
     connection::Connection,
     spec::{Spec, SpecError},
     vendor::Protocol,
@@ -30,28 +29,39 @@ pub struct Embedder {
 
 impl Embedder {
     /// As [`Model::connect`](crate::Model::connect). Of the provider's own parameters it takes
-    /// only `dimensions`, on OpenAI's protocol.
+    /// only `dimensions` and, for Ollama, `truncate`.
     pub fn connect(mut spec: Spec) -> Result<Self, SpecError> {
         let mut name = format!("{}:{}", spec.provider(), spec.model());
         let mut dimensions = None;
-        if let (Protocol::OpenAi(_), Some(value)) = (spec.vendor.protocol, spec.params.get("dimensions")) {
+        if let Some(value) = spec.params.remove("dimensions") {
             let invalid = || SpecError::Invalid { name: "dimensions".into(), expected: "a whole number above zero" };
             let width = value.as_u64().filter(|&width| width > 0).ok_or_else(invalid)?;
             (name, dimensions) = (format!("{name}:{width}"), Some(width as usize));
-            spec.params.remove("dimensions");
         }
+        let is_ollama = spec.vendor.protocol == Protocol::Ollama;
+        // Left to itself, Ollama reads only the start of a long text.
+        let truncate = is_ollama.then(|| spec.params.remove("truncate").unwrap_or(false.into()));
         if let Some(param) = spec.params.keys().next() {
             return Err(SpecError::Unsupported(format!("embeddings from {spec} take no `{param}`")));
         }
-        let connection = Connection::new(spec)?;
+        spec.responses = Some(false);
+        let mut connection = Connection::new(spec)?;
+        if let Some(truncate) = truncate {
+            connection.body_fields().insert("truncate".into(), truncate);
+            connection.body_fields().extend(dimensions.map(|width| ("dimensions".to_owned(), width.into())));
+        }
         let spec = &connection.spec;
         let model = match spec.vendor.protocol {
-            Protocol::Ollama => connection.ollama().embedding(spec.model(), None).erase(),
+            Protocol::Ollama => connection.ollama().embedding(spec.model(), dimensions).erase(),
             Protocol::OpenAi(dialect) => {
                 let mut model = connection.openai(dialect).embedding(spec.model(), dimensions);
                 // Not every compatible server counts tokens.
                 model.wire.provider.dialect.quirks.embedding.requires_usage = false;
                 model.erase()
+            }
+            Protocol::Gemini => {
+                let advice = "gemini's embeddings are reached as `openai/MODEL`, with its compatible `api_base`";
+                return Err(SpecError::Unsupported(advice.into()));
             }
             Protocol::Anthropic => return Err(SpecError::Unsupported("anthropic has no embeddings".into())),
         };
@@ -61,6 +71,7 @@ impl Embedder {
 
     async fn embed(&self, texts: Vec<String>, cx: &mut Context) -> Result<Vec<Vec<f32>>, ModelError> {
         self.identity.begin("embeddings", texts.iter().map(String::len).sum(), cx)?;
+        self.connection.describe(cx);
         let most = self.model.capabilities().max_documents.max(1);
         let mut vectors = Vec::with_capacity(texts.len());
         let mut texts = texts.into_iter().peekable();
@@ -80,7 +91,7 @@ impl Embedder {
         let (connection, asked) = (&self.connection, texts.len());
         let response =
             connection.open(&self.model, texts)?.finish().await.map_err(|error| connection.failed(&error, false))?;
-        budget::charge(usage(&response.usage), cx);
+        budget::charge(connection.cost(&response.usage, response.model.as_deref()), cx);
         if let Some(model) = response.model {
             cx.attribute("gen_ai.response.model", model);
         }
@@ -109,7 +120,7 @@ impl FromStr for Embedder {
 
 impl Tool<Vec<String>, Vec<Vec<f32>>> for Embedder {
     async fn call(&self, texts: Vec<String>, cx: &mut Context) -> Result<Vec<Vec<f32>>> {
-        self.embed(texts, cx).await.map_err(ModelError::classed)
+        self.embed(texts, cx).await.map_err(|error| error.recorded(cx))
     }
 
     fn name(&self) -> Name {

@@ -2,6 +2,8 @@
 //!
 //! rig's decoders read a whole reply as one frame, so only the framing has to change.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 use rig_core::http_client::{
@@ -12,7 +14,11 @@ use rig_reqwest::{ReqwestClient, reqwest::header::CONTENT_TYPE};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use super::vendor::Protocol;
+use super::{
+    events::{Events, error_in},
+    outgoing::Outgoing,
+    vendor::Protocol,
+};
 
 pub(super) const LONGEST_REPLY: usize = 16 << 20;
 
@@ -25,6 +31,8 @@ pub(super) struct TooLong;
 pub(super) struct Reframing {
     pub client: ReqwestClient,
     pub protocol: Protocol,
+    pub uses_responses: bool,
+    pub outgoing: Arc<Outgoing>,
 }
 
 impl HttpClientExt for Reframing {
@@ -32,7 +40,8 @@ impl HttpClientExt for Reframing {
         &self,
         request: Request<T>,
     ) -> impl Future<Output = Result<Response<LazyBody<U>>>> + Send + 'static {
-        self.client.send(request)
+        let sending = self.outgoing.apply(request).map(|request| self.client.send(request));
+        async { sending?.await }
     }
 
     fn send_multipart<U: From<Bytes> + Send + 'static>(
@@ -43,41 +52,65 @@ impl HttpClientExt for Reframing {
     }
 
     async fn send_streaming<T: Into<Bytes> + Send>(&self, request: Request<T>) -> Result<StreamingResponse> {
-        reframe(self.client.send_streaming(request).await?, self.protocol).await
+        let request = self.outgoing.apply(request)?;
+        reframe(self.client.send_streaming(request).await?, self.protocol, self.uses_responses).await
     }
 }
 
 /// A body that is neither a stream nor a reply stays as it came, for rig to refuse.
-async fn reframe(response: StreamingResponse, protocol: Protocol) -> Result<StreamingResponse> {
+async fn reframe(response: StreamingResponse, protocol: Protocol, uses_responses: bool) -> Result<StreamingResponse> {
     let is_ollama = protocol == Protocol::Ollama;
     let label = if is_ollama { "application/x-ndjson" } else { "text/event-stream" };
     let is_labelled = |found: &HeaderValue| found.as_bytes().starts_with(label.as_bytes());
-    if response.status() != 200 || response.headers().get(CONTENT_TYPE).is_some_and(is_labelled) {
+    let is_chat_completions = matches!(protocol, Protocol::OpenAi(_)) && !uses_responses;
+    let mended = |body| if is_ollama { body } else { mend(body, Events::new(is_chat_completions)) };
+    if response.status() != 200 {
         return Ok(response);
+    }
+    if response.headers().get(CONTENT_TYPE).is_some_and(is_labelled) {
+        return Ok(response.map(mended));
     }
     let (mut parts, mut body) = response.into_parts();
     let mut read = Vec::new();
     let is_open = read_until(&mut body, &mut read, |read| text(read).contains(&b'\n')).await?;
     let mut rest = if is_open { body } else { Box::pin(stream::empty()) };
 
-    let mut is_stream = begins_a_stream(text(&read), is_ollama);
+    let (is_stream, mut is_framed) = (begins_a_stream(text(&read), is_ollama), false);
     if !is_stream && text(&read).starts_with(b"{") {
         read_until(&mut rest, &mut read, |_| false).await?;
         rest = Box::pin(stream::empty());
         match serde_json::from_slice(text(&read)) {
             Ok(reply) => {
                 if let Some(frame) = frame(reply, protocol) {
-                    (read, is_stream) = (frame.into(), true);
+                    (read, is_framed) = (frame.into(), true);
                 }
             }
             Err(error) if error.is_eof() => return Err(Error::StreamEnded),
             Err(_) => {}
         }
     }
-    if is_stream {
+    if is_stream || is_framed {
         parts.headers.insert(CONTENT_TYPE, HeaderValue::from_static(label));
     }
-    Ok(Response::from_parts(parts, Box::pin(stream::iter([Ok(read.into())]).chain(rest))))
+    let body: BoxedStream = Box::pin(stream::iter([Ok(read.into())]).chain(rest));
+    Ok(Response::from_parts(parts, if is_stream { mended(body) } else { body }))
+}
+
+fn mend(body: BoxedStream, mut events: Events) -> BoxedStream {
+    let mut is_broken = false;
+    Box::pin(body.map(Some).chain(stream::iter([None])).flat_map(move |chunk| {
+        let (output, error) = match chunk {
+            _ if is_broken => (String::new(), None),
+            Some(Ok(bytes)) => events
+                .push(&bytes)
+                .map_or_else(|long| (String::new(), Some(Error::instance(long))), |output| (output, None)),
+            // The last words before a reset may be the server's cause.
+            Some(Err(error)) => (events.finish(), Some(error)),
+            None => (events.finish(), None),
+        };
+        is_broken |= error.is_some();
+        stream::iter((!output.is_empty()).then(|| Ok(output.into())).into_iter().chain(error.map(Err)))
+    }))
 }
 
 /// Reads until a line's end makes it `enough`, and says whether the body may have more.
@@ -104,16 +137,22 @@ fn begins_a_stream(text: &[u8], is_ollama: bool) -> bool {
     if is_ollama {
         return serde_json::from_slice::<IgnoredAny>(line).is_ok();
     }
-    line.is_empty() || ["data:", "event:", "id:", "retry:", ":"].iter().any(|field| line.starts_with(field.as_bytes()))
+    line.is_empty()
+        || ["data:", "event:", "error:", "id:", "retry:", ":"].iter().any(|field| line.starts_with(field.as_bytes()))
 }
 
 /// A whole reply or error as a stream's only frame.
 fn frame(mut reply: Value, protocol: Protocol) -> Option<String> {
     match protocol {
         Protocol::Ollama => return Some(format!("{reply}\n")),
-        Protocol::OpenAi(_) if reply["choices"].is_array() || !reply["error"].is_null() => {}
+        _ if let Some(error) = error_in(&reply, false) => reply = error,
+        Protocol::OpenAi(_) if reply["choices"].is_array() || reply["output"].is_array() => {}
+        // A whole reply has ended, even if it does not say why.
+        Protocol::Gemini if let Some(Value::Object(candidate)) = reply.pointer_mut("/candidates/0") => {
+            candidate.entry("finishReason").or_insert("STOP".into());
+        }
+        Protocol::Gemini if reply["promptFeedback"].is_object() => {}
         // rig goes by this tag, which mocks leave out.
-        Protocol::Anthropic if !reply["error"].is_null() => reply["type"] = "error".into(),
         Protocol::Anthropic if reply["content"].is_array() => reply["type"] = "message".into(),
         _ => return None,
     }

@@ -2,11 +2,17 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use rig_core::completion::{Effort, Reasoning};
-use rig_reqwest::reqwest::Url;
+use rig_core::{catalog::ModelSpec, completion::Reasoning};
+use rig_reqwest::reqwest::{
+    Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use serde_json::{Map, Value};
 
-use super::vendor::{VENDORS, Vendor};
+use super::{
+    price::PRICES,
+    vendor::{Protocol, VENDORS, Vendor},
+};
 
 /// Which model to use, and how. Making one reads no environment and needs no key.
 ///
@@ -22,6 +28,13 @@ pub struct Spec {
     pub(super) idle_timeout: Duration,
     pub(super) max_tokens: Option<u64>,
     pub(super) reasoning: Option<Reasoning>,
+    /// Whether to use OpenAI's Responses API.
+    pub(super) responses: Option<bool>,
+    pub(super) prompt_cache: Option<bool>,
+    /// In the order of [`PRICES`].
+    pub(super) prices: [Option<f64>; 4],
+    pub(super) headers: HeaderMap,
+    pub(super) query: Vec<(String, String)>,
     pub(super) params: Map<String, Value>,
 }
 
@@ -60,8 +73,8 @@ pub enum SpecError {
 }
 
 impl Spec {
-    /// A model of `ollama`, `anthropic`, `openai`, `deepseek`, `groq`, `mistral`, `openrouter` or
-    /// `together`. Any other OpenAI-compatible server is `openai` with an `api_base`.
+    /// A model of `ollama`, `anthropic`, `openai`, `azure`, `gemini`, `deepseek`, `groq`, `mistral`,
+    /// `openrouter` or `together`. Any other OpenAI-compatible server is `openai` with an `api_base`.
     pub fn new(provider: &str, model: &str) -> Result<Self, SpecError> {
         let (provider, model) = (provider.trim(), model.trim());
         // A model's name is printed, so one that has swallowed `&api_key=...` must not pass.
@@ -77,12 +90,17 @@ impl Spec {
             idle_timeout: Duration::from_secs(300),
             max_tokens: None,
             reasoning: None,
+            responses: None,
+            prompt_cache: None,
+            prices: [None; 4],
+            headers: HeaderMap::new(),
+            query: Vec::new(),
             params: Map::new(),
         })
     }
 
-    /// Sets `api_base`, `api_key`, `timeout`, `idle_timeout` (both in seconds), `max_tokens` or
-    /// `reasoning`. Any other parameter, such as `temperature`, goes to the provider as it is.
+    /// Sets one of the [parameters](crate#naming-a-model), such as `api_base`, `timeout` or `max_tokens`.
+    /// Any that Reflow does not know, such as `temperature`, goes to the provider as it is.
     pub fn param(mut self, name: &str, value: impl Into<Value>) -> Result<Self, SpecError> {
         let value = value.into();
         let invalid = |expected| SpecError::Invalid { name: name.to_owned(), expected };
@@ -91,6 +109,7 @@ impl Spec {
                 .filter(|duration| !duration.is_zero())
                 .ok_or_else(|| invalid("a number of seconds above zero"))
         };
+        let text = || value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         match name {
             "api_base" => self.api_base = Some(endpoint(name, value.as_str().unwrap_or_default())?),
             "api_key" => self.api_key = Some(value.as_str().ok_or_else(|| invalid("text"))?.into()),
@@ -101,15 +120,32 @@ impl Spec {
                 self.max_tokens = Some(tokens.ok_or_else(|| invalid("a whole number above zero"))?);
             }
             "reasoning" => {
-                self.reasoning = Some(match value.as_str() {
-                    Some("off") => Reasoning::Off,
-                    Some("low") => Effort::Low.into(),
-                    Some("medium") => Effort::Medium.into(),
-                    Some("high") => Effort::High.into(),
-                    _ => return Err(invalid("off, low, medium or high")),
+                let tokens = value.as_u64().and_then(|tokens| u32::try_from(tokens).ok());
+                let expected = "off, minimal, low, medium, high, xhigh, max or a number of tokens";
+                self.reasoning = Some(match tokens {
+                    Some(tokens) if tokens > 0 => Reasoning::Budget { tokens },
+                    _ if value == "off" || value == 0 => Reasoning::Off,
+                    _ => Reasoning::Effort(serde_json::from_value(value).map_err(|_| invalid(expected))?),
                 });
             }
             "model" | "messages" | "stream" => return Err(invalid("left out: each call sets it")),
+            "api" => {
+                let api = value.as_str().filter(|_| matches!(self.vendor.protocol, Protocol::OpenAi(_)));
+                let api = api.filter(|api| matches!(*api, "responses" | "chat"));
+                self.responses =
+                    Some(api.ok_or_else(|| invalid("responses or chat, on OpenAI's protocol"))? == "responses");
+            }
+            "api_version" => self.query.push(("api-version".into(), text())),
+            "prompt_cache" => self.prompt_cache = Some(value.as_bool().ok_or_else(|| invalid("true or false"))?),
+            _ if let Some(key) = name.strip_prefix("query.") => self.query.push((key.into(), text())),
+            _ if let Some(header) = name.strip_prefix("header.") => {
+                let header = HeaderName::try_from(header).map_err(|_| invalid("the name of a header"))?;
+                self.headers.insert(header, header_value(name, &text())?);
+            }
+            _ if let Some(place) = PRICES.iter().position(|price| *price == name) => {
+                let price = value.as_f64().filter(|price| *price >= 0.0);
+                self.prices[place] = Some(price.ok_or_else(|| invalid("a price in dollars"))?);
+            }
             _ => _ = self.params.insert(name.to_owned(), value),
         }
         Ok(self)
@@ -124,17 +160,25 @@ impl Spec {
     pub fn model(&self) -> &str {
         &self.model
     }
+
+    pub(super) fn listing(&self) -> Option<&'static ModelSpec> {
+        self.vendor.listing(&self.model)
+    }
+}
+
+pub(super) fn header_value(name: &str, text: &str) -> Result<HeaderValue, SpecError> {
+    let invalid = |_| SpecError::Invalid { name: name.to_owned(), expected: "one line of text" };
+    let mut value = HeaderValue::from_str(text).map_err(invalid)?;
+    value.set_sensitive(true);
+    Ok(value)
 }
 
 pub(super) fn endpoint(name: &str, url: &str) -> Result<Url, SpecError> {
     Url::parse(url)
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .filter(|url| url.query().is_none() && url.fragment().is_none())
-        .ok_or_else(|| SpecError::Invalid {
-            name: name.to_owned(),
-            expected: "an http:// or https:// address with no query",
-        })
+        .filter(|url| url.fragment().is_none())
+        .ok_or_else(|| SpecError::Invalid { name: name.to_owned(), expected: "an http:// or https:// address" })
 }
 
 fn typed(text: &str) -> Value {
@@ -142,6 +186,7 @@ fn typed(text: &str) -> Value {
     (text.parse::<i64>().ok().map(Value::from))
         .or_else(|| decimal().map(Value::from))
         .or_else(|| text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from))
+        .or_else(|| text.starts_with(['[', '{', '"']).then(|| serde_json::from_str(text).ok()).flatten())
         .unwrap_or_else(|| text.into())
 }
 
@@ -168,7 +213,9 @@ impl FromStr for Spec {
                 expected: "followed by `key=value` pairs joined by `&`",
             })?;
             let (name, value) = (name.trim(), value.trim());
-            let value = if name == "api_key" { value.into() } else { typed(value) };
+            let is_text =
+                matches!(name, "api_key" | "api_version") || name.starts_with("header.") || name.starts_with("query.");
+            let value = if is_text { value.into() } else { typed(value) };
             spec = spec.param(name, value)?;
         }
         Ok(spec)

@@ -3,6 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::vendor::Protocol;
+use crate::schema::{admits, list};
 
 /// Keywords that change which shapes fit, so that a schema would be wrong without them.
 const BEYOND: [&str; 4] = ["$ref", "allOf", "prefixItems", "patternProperties"];
@@ -59,7 +60,9 @@ impl Tally {
         self.unions += usize::from(kind.is_array());
         let mut cut = json!({"type": kind});
         if admits(schema, "object") {
-            cut["properties"] = self.properties(schema, depth + 1)?.into();
+            let properties = self.properties(schema, depth + 1)?;
+            (cut["required"], cut["additionalProperties"]) = (properties.keys().cloned().collect(), false.into());
+            cut["properties"] = properties.into();
         }
         if admits(schema, "array") {
             cut["items"] = self.cut(schema.get("items")?, depth + 1)?;
@@ -83,7 +86,7 @@ impl Tally {
         }
     }
 
-    /// rig closes the object and requires every property.
+    /// Providers want the object closed, and every property required.
     fn properties(&mut self, schema: &Value, depth: usize) -> Option<Map<String, Value>> {
         let is_closed = schema.get("additionalProperties").is_none_or(|more| more == false);
         let properties = schema.get("properties")?.as_object().filter(|fields| is_closed && !fields.is_empty())?;
@@ -98,15 +101,4 @@ impl Tally {
         };
         properties.iter().map(cut).collect()
     }
-}
-
-fn list<'a>(schema: &'a Value, keyword: &str) -> Option<&'a [Value]> {
-    schema.get(keyword)?.as_array().map(Vec::as_slice)
-}
-
-fn admits(schema: &Value, kind: &str) -> bool {
-    let any = |keyword| list(schema, keyword).unwrap_or_default().iter();
-    schema["type"] == kind
-        || any("type").any(|listed| listed == kind)
-        || any("anyOf").chain(any("oneOf")).any(|variant| admits(variant, kind))
 }

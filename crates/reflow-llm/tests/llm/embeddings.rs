@@ -9,7 +9,7 @@ use crate::{
     server::{Answer, Protocol, Server},
 };
 
-const PROTOCOLS: [Protocol; 2] = [Protocol::Ollama, Protocol::OpenAi];
+const PROTOCOLS: [Protocol; 3] = [Protocol::Ollama, Protocol::OpenAi, Protocol::Azure];
 
 fn vectors(protocol: Protocol, vectors: &[[f32; 2]]) -> Answer {
     let data = vectors
@@ -78,6 +78,13 @@ async fn a_parameter_is_sent_or_refused_and_never_ignored() {
     let server = Server::start(Protocol::OpenAi, [vectors(Protocol::OpenAi, &[[1.0, 0.5]])]).await;
     run(&tool_node(Embedder::connect(server.spec("dimensions=2")).unwrap()), vec!["a".into()]).await.unwrap();
     assert_eq!(server.seen()[0].body["dimensions"], 2);
+
+    let ollama = Server::start(Protocol::Ollama, [vectors(Protocol::Ollama, &[[1.0, 0.5]])]).await;
+    for params in ["", "dimensions=2&truncate=true"] {
+        run(&tool_node(Embedder::connect(ollama.spec(params)).unwrap()), vec!["a".into()]).await.unwrap();
+    }
+    assert_eq!(ollama.seen()[0].body, json!({"model": "test", "input": ["a"], "truncate": false}));
+    assert_eq!(ollama.seen()[1].body, json!({"model": "test", "input": ["a"], "truncate": true, "dimensions": 2}));
 
     assert!(Embedder::connect(server.spec("temperature=1")).unwrap_err().to_string().contains("`temperature`"));
     let anthropic = Protocol::Anthropic.spec(&server.url, "test", "");

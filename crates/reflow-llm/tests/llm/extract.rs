@@ -9,7 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::json;
 
-use crate::{Place, class};
+use crate::{
+    Place, class,
+    server::{Answer, Protocol, Server},
+};
 
 const OSLO: &str = r#"{"city": "Oslo"}"#;
 const TEN_TOKENS: Usage = Usage { input_tokens: 6, output_tokens: 4 };
@@ -57,6 +60,110 @@ fn an_unclear_reply_is_refused_with_its_cause() {
         let reason = read::<Place>(reply).unwrap_err();
         assert!(reason.contains(cause), "{reason}");
     }
+}
+
+/// Any object fits it.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[schemars(description = "A piece of news.")]
+struct Article {
+    /// Its headline.
+    title: Option<String>,
+    description: Option<String>,
+}
+
+#[test]
+fn a_reply_is_held_to_every_bound_of_its_schema() {
+    #[derive(Debug, PartialEq, Deserialize, JsonSchema)]
+    struct Review {
+        #[schemars(range(max = 5))]
+        stars: u8,
+        #[schemars(email)]
+        by: Option<String>,
+        #[schemars(inner(regex(pattern = "^[a-z]+$")), length(max = 2))]
+        tags: Option<Vec<String>>,
+    }
+    assert_eq!(read(r#"{"stars": 5}"#), Ok(Review { stars: 5, by: None, tags: None }));
+    for (reply, cause) in [
+        (r#"{"stars": 9}"#, "stars: value is greater than the maximum of 5"),
+        (r#"{"stars": 1, "by": "secret"}"#, "by: "),
+        (r#"{"stars": 1, "tags": ["a", "secret!"]}"#, "tags/1: "),
+        (r#"{"stars": 1, "tags": ["a", "b", "c"]}"#, "tags: "),
+    ] {
+        let reason = read::<Review>(reply).unwrap_err();
+        assert!(reason.contains(cause) && !reason.contains("secret"), "{reason}");
+    }
+    assert!(read::<Vec<Review>>(r#"[{"stars": 9}]"#).is_err());
+}
+
+#[test]
+fn an_echo_or_an_empty_shell_is_no_answer() {
+    let schema = serde_json::to_string(&schemars::schema_for!(Article)).unwrap();
+    for (reply, cause) in [
+        (&*schema, "repeats the schema"),
+        (&format!("Sure: {schema}"), "repeats the schema"),
+        (r#"{"title": "Article", "description": "A piece of news."}"#, "repeats the schema"),
+        (r#"{"title": "Article", "properties": {"title": "Rain"}}"#, "repeats the schema"),
+        (r#"{"title": "Its headline."}"#, "repeats the schema"),
+        ("{}", "none of the schema's fields"),
+        (r#"{"error": "I cannot"}"#, "none of the schema's fields"),
+        (r#"{"article": {"title": "Rain"}}"#, "none of the schema's fields"),
+        ("I would write {} but have no text.", "no JSON"),
+    ] {
+        let reason = read::<Article>(reply).unwrap_err();
+        assert!(reason.contains(cause), "{reply}: {reason}");
+    }
+    assert_eq!(read(r#"{"title": null, "description": null}"#), Ok(Article::default()));
+    let rain = Article { title: Some("Rain".into()), description: None };
+    assert_eq!(read(&format!("For {schema} I give {{\"title\": \"Rain\"}}")), Ok(rain));
+
+    for reply in ["As [1] says, there are none.", "- [ ] count them", "{}"] {
+        assert!(read::<Vec<u8>>(reply).is_err(), "{reply}");
+    }
+    assert!(read::<Option<Place>>("{}").is_err());
+    for reply in ["[]", "```json\n[]\n```", "I found these: []", "Here:\n```json\n[]\n```"] {
+        assert_eq!(read::<Vec<u8>>(reply), Ok(vec![]), "{reply}");
+    }
+}
+
+#[test]
+fn a_draft_is_no_answer() {
+    for reply in [
+        r#"<think>Perhaps {"city": "Bergen"}"#,
+        r#"<thinking>{"city": "Bergen"}</thinking> I do not know."#,
+        r#"First {"city": "Bergen"}, but really {"city": 7}"#,
+        r#"First {"city": "Bergen"}, but really {"city": "Os"#,
+        r#"First {"city": "Bergen"}, but really {city: Oslo}"#,
+    ] {
+        assert!(read::<Place>(reply).is_err(), "{reply}");
+    }
+    assert_eq!(read(&format!("Maybe {{\"city\": \"Bergen\"}}\n</think>\n{OSLO}")), Ok(Place { city: "Oslo".into() }));
+    assert_eq!(read(r#"{"city": "a</think>b"}"#), Ok(Place { city: "a</think>b".into() }));
+}
+
+#[tokio::test]
+async fn a_schema_given_at_run_time_is_checked_whole() {
+    let schema = json!({"required": ["n"], "properties": {"n": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"minimum": 1}}});
+    let script = Scripted::new([r#"{"m": "x"}"#, r#"{"n": 0}"#, r#"{"n": 1}"#]);
+    let output = run(&Extract::with_schema("n", script, schema), "text").await.unwrap();
+    assert_eq!((&output.value, output.hints_with(REFUSED).count()), (&json!({"n": 1}), 2));
+
+    let list = Extract::with_schema("list", Scripted::new(["[1]"]), json!({"type": "array"}));
+    assert_eq!(run(&list, "text").await.unwrap().value, json!([1]));
+}
+
+#[tokio::test]
+async fn a_bad_schema_fails_before_any_call_and_fetches_nothing() {
+    let server = Server::start(Protocol::OpenAi, [Answer::status(200, "{}")]).await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "{}").unwrap();
+    let file = format!("file://{}", file.path().display());
+    for schema in
+        [json!({"type": 7}), json!({"$ref": server.url}), json!({"$ref": file}), json!({"$schema": server.url})]
+    {
+        let failure = run(&Extract::with_schema("any", server.model(), schema), "text").await.unwrap_err();
+        assert!(failure.error().is_permanent() && failure.to_string().contains("schema cannot be used"), "{failure}");
+    }
+    assert!(server.seen().is_empty());
 }
 
 #[test]

@@ -11,7 +11,7 @@ use tokio::sync::Barrier;
 use crate::{
     ask, for_each_protocol,
     providers::{ONE_CALL, fails},
-    server::{Answer, End, INPUT_TOKENS, OUTPUT_TOKENS, Protocol, Server},
+    server::{Answer, End, INPUT_TOKENS, OUTPUT_TOKENS, Protocol, Server, candidate, response},
     weather,
 };
 
@@ -23,6 +23,16 @@ for_each_protocol!([
 
 /// An unstreamed reply that asks for the weather in these cities.
 fn whole(protocol: Protocol, text: &str, cities: &[&str], reason: &str) -> Value {
+    if protocol == Protocol::Responses {
+        let message =
+            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]});
+        let call = |city| json!({"type": "function_call", "call_id": city, "name": "weather", "arguments": json!({"city": city}).to_string()});
+        return response([message].into_iter().chain(cities.iter().map(call)).collect(), reason);
+    }
+    if protocol == Protocol::Gemini {
+        let call = |city| json!({"functionCall": {"name": "weather", "args": {"city": city}}});
+        return candidate([json!({"text": text})].into_iter().chain(cities.iter().map(call)).collect(), Some(reason));
+    }
     let calls = cities.iter().map(|city| {
         let input = json!({"city": city});
         protocol.pick(
@@ -87,6 +97,11 @@ async fn a_whole_reply_takes_one_request(protocol: Protocol) {
         json!({"choices": [{"message": {"content": "ok"}}]}),
         json!({"content": [{"type": "text", "text": "ok"}]}),
     );
+    let least = match protocol {
+        Protocol::Responses => json!({"output": [{"type": "message", "content": [{"text": "ok"}]}]}),
+        Protocol::Gemini => json!({"candidates": [{"content": {"parts": [{"text": "ok"}]}}]}),
+        _ => least,
+    };
     let server = Server::start(protocol, [Answer::status(200, least)]).await;
     assert_eq!(ask(server.model(), "Hi").await.unwrap().value.text(), "ok");
 }

@@ -1,15 +1,19 @@
 //! reflow-llm through its public API.
 
 mod agent;
+mod costs;
 mod embeddings;
 mod extract;
 mod framing;
 #[cfg(all(feature = "mcp", target_os = "linux"))]
 mod mcp;
+mod messages;
+mod odd_servers;
 mod providers;
 mod real;
 mod schemas;
 mod server;
+mod settings;
 mod spec;
 
 use std::process::Command;
@@ -19,11 +23,17 @@ use reflow_llm::{AgentTool, ErrorClass, Model, ModelError, Reply, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// Makes each `async fn(Protocol)` a test for all three protocols.
+/// Makes each `async fn(Protocol)` a test for every protocol, or for those that Ollama speaks.
 macro_rules! for_each_protocol {
-    ($(#[$attribute:meta])* [$($test:ident),* $(,)?]) => {
+    ([$($test:ident),* $(,)?]) => {
+        $crate::for_each_protocol!(of_ollama [$($test),*]);
+        $crate::for_each_protocol!(@in azure, Azure, [], $($test)*);
+        $crate::for_each_protocol!(@in gemini, Gemini, [], $($test)*);
+    };
+    (of_ollama $(#[$attribute:meta])* [$($test:ident),* $(,)?]) => {
         $crate::for_each_protocol!(@in ollama, Ollama, [$(#[$attribute])*], $($test)*);
         $crate::for_each_protocol!(@in openai, OpenAi, [$(#[$attribute])*], $($test)*);
+        $crate::for_each_protocol!(@in responses, Responses, [$(#[$attribute])*], $($test)*);
         $crate::for_each_protocol!(@in anthropic, Anthropic, [$(#[$attribute])*], $($test)*);
     };
     (@in $module:ident, $protocol:ident, $attributes:tt, $($test:ident)*) => {
@@ -80,7 +90,13 @@ fn in_environment(variables: &[(&str, &str)]) -> bool {
     }
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", "--include-ignored", std::thread::current().name().unwrap()]);
-    for name in reflow_llm::key_variables().chain(["OLLAMA_HOST", "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"]) {
+    for name in reflow_llm::key_variables().chain([
+        "OLLAMA_HOST",
+        "OPENAI_BASE_URL",
+        "ANTHROPIC_BASE_URL",
+        "AZURE_OPENAI_ENDPOINT",
+        "GOOGLE_GEMINI_BASE_URL",
+    ]) {
         command.env_remove(name);
     }
     let output = command.env(MARK, "1").envs(variables.iter().copied()).output().unwrap();

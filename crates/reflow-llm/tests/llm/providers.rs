@@ -1,4 +1,4 @@
-//! One suite for all three protocols, against scripted servers.
+//! One suite for every protocol, against scripted servers.
 
 use std::{
     sync::{Arc, Mutex},
@@ -61,6 +61,7 @@ pub async fn fails(protocol: Protocol, answer: Answer, expected: ErrorClass, cal
     let retrying = with_retry(tool_node(server.model()), three_quick_attempts());
     let failure = run(&retrying, Request::new("Hi")).await.unwrap_err();
     assert_eq!((class(&failure), server.seen().len()), (expected, calls), "{failure}");
+    assert_eq!(attribute(failure.trace().find("model").unwrap(), "error.type"), expected.as_str());
     failure
 }
 
@@ -70,13 +71,22 @@ async fn a_call_sends_its_key_prompt_and_parameters(protocol: Protocol) {
     run(&tool_node(model), Request::new("Grüß \"dich\"").system("Be brief.")).await.unwrap();
 
     let seen = &server.seen()[0];
-    assert_eq!(seen.path, protocol.pick("/api/chat", "/v1/chat/completions", "/v1/messages"));
-    let header = &seen.headers[protocol.pick("authorization", "authorization", "x-api-key")];
-    assert_eq!(header.to_str().unwrap().trim_start_matches("Bearer "), KEY);
-    let options = protocol.pick(&seen.body["options"], &seen.body, &seen.body);
-    assert_eq!((&options["temperature"], &options["top_k"]), (&json!(0.25), &json!(3)));
-    assert_eq!(options[protocol.pick("num_predict", "max_tokens", "max_tokens")], 50);
-    assert_eq!((&seen.body["model"], &seen.body["stream"]), (&json!("test"), &json!(true)));
+    let (path, header, cap) = match protocol {
+        Protocol::Ollama => ("/api/chat", "authorization", "num_predict"),
+        Protocol::OpenAi => ("/v1/chat/completions", "authorization", "max_tokens"),
+        Protocol::Responses => ("/v1/responses", "authorization", "max_output_tokens"),
+        Protocol::Azure => {
+            ("/openai/deployments/test/chat/completions?api-version=2024-10-21", "api-key", "max_tokens")
+        }
+        Protocol::Anthropic => ("/v1/messages", "x-api-key", "max_tokens"),
+        Protocol::Gemini => ("/v1beta/models/test:streamGenerateContent?alt=sse", "x-goog-api-key", "maxOutputTokens"),
+    };
+    assert_eq!((seen.path.as_str(), seen.headers[header].to_str().unwrap().trim_start_matches("Bearer ")), (path, KEY));
+    let options = seen.body.get("options").or(seen.body.get("generationConfig")).unwrap_or(&seen.body);
+    assert_eq!((&options["temperature"], &options["top_k"], &options[cap]), (&json!(0.25), &json!(3), &json!(50)));
+    if protocol != Protocol::Gemini {
+        assert_eq!((&seen.body["model"], &seen.body["stream"]), (&json!("test"), &json!(true)));
+    }
     let body = seen.body.to_string();
     assert!(body.contains("Be brief.") && body.contains(r#"Grüß \"dich\""#) && !body.contains(KEY), "{body}");
 }
@@ -94,12 +104,18 @@ async fn a_reply_lands_on_its_step(protocol: Protocol) {
         ("gen_ai.request.model", "test"),
         ("gen_ai.response.model", "test-1"),
         ("gen_ai.response.finish_reasons", "stop"),
+        ("gen_ai.request.stream", "true"),
+        ("server.address", "127.0.0.1"),
+        ("server.port", server.url.rsplit(':').next().unwrap()),
         ("reflow.input.bytes", "18"),
         ("reflow.output.bytes", "5"),
     ] {
         assert_eq!(attribute(step, key), value);
     }
-    assert_eq!(step.attributes().len(), 7, "nothing else, and so no payload, is recorded");
+    assert!(attribute(step, "gen_ai.response.time_to_first_chunk").parse::<f64>().is_ok());
+    let has_id = step.attribute("gen_ai.response.id").is_some();
+    assert_eq!(has_id, protocol != Protocol::Ollama);
+    assert_eq!(step.attributes().len(), 11 + usize::from(has_id), "nothing else, and so no payload, is recorded");
 }
 
 async fn text_reaches_watchers_before_the_reply_ends(protocol: Protocol) {
@@ -167,6 +183,8 @@ async fn a_long_prompt_is_permanent(protocol: Protocol) {
         ("context_length_exceeded", "Please reduce the length of the messages."),
         ("invalid_request_error", "prompt is too long: 210000 tokens > 200000 maximum"),
     );
+    let gemini = "The input token count (9) exceeds the maximum number of tokens allowed (8).";
+    let message = if protocol == Protocol::Gemini { gemini } else { message };
     fails(protocol, Answer::status(400, protocol.error(code, message)), ContextTooLong, 1).await;
 }
 
@@ -177,7 +195,7 @@ async fn a_stream_closed_before_its_final_event_is_never_a_success(protocol: Pro
     fails(protocol, protocol.begun(&["Half a"]).then(End::Reset), Truncated, 3).await;
 
     let mut mid_frame = protocol.begun(&["Half a", " sentence"]);
-    mid_frame.frames.last_mut().unwrap().truncate(40);
+    mid_frame.frames.last_mut().unwrap().truncate(50);
     let failure = fails(protocol, mid_frame, Truncated, 3).await;
     // Only Anthropic reports any tokens before the end.
     assert_eq!(failure.trace().usage().input_tokens, protocol.pick(0, 0, 3 * INPUT_TOKENS));
@@ -192,7 +210,7 @@ async fn an_error_frame_in_a_200_stream_is_retried(protocol: Protocol) {
     let failure =
         fails(protocol, with_frame(protocol.pick("", "server_error", "overloaded_error")), Unavailable, 3).await;
     assert!(failure.to_string().contains("it broke"));
-    if protocol != Protocol::Ollama {
+    if !matches!(protocol, Protocol::Ollama | Protocol::Gemini) {
         fails(protocol, with_frame("invalid_request_error"), BadRequest, 1).await;
         fails(protocol, with_frame("rate_limit_error"), RateLimited, 3).await;
     }
@@ -260,15 +278,20 @@ async fn tool_results_go_back_paired_with_their_calls(protocol: Protocol) {
 
     let body = &server.seen()[1].body;
     assert!(body["tools"][0].to_string().contains("The name of a city."));
-    let messages = body["messages"].as_array().unwrap();
+    let turns = protocol.turns(body);
     for (index, output) in ["sunny in Oslo", "Error: no station there"].into_iter().enumerate() {
-        let (id, result) = match protocol {
-            Protocol::Anthropic => (&messages[1]["content"][index]["id"], &messages[2]["content"][index]),
-            _ => (&messages[1]["tool_calls"][index]["id"], &messages[2 + index]),
+        let (id, result, key) = match protocol {
+            Protocol::Anthropic => (&turns[1]["content"][index]["id"], &turns[2]["content"][index], "tool_use_id"),
+            Protocol::Responses => (&turns[1 + index]["call_id"], &turns[3 + index], "call_id"),
+            // Gemini pairs them by name and order.
+            Protocol::Gemini => (
+                &turns[1]["parts"][index]["functionCall"]["name"],
+                &turns[2]["parts"][index]["functionResponse"],
+                "name",
+            ),
+            _ => (&turns[1]["tool_calls"][index]["id"], &turns[2 + index], "tool_call_id"),
         };
-        assert!(id.is_string(), "{body:#}");
-        assert_eq!(&result[protocol.pick("tool_call_id", "tool_call_id", "tool_use_id")], id);
-        assert!(result["content"].to_string().contains(output), "{body:#}");
+        assert!(id.is_string() && result[key] == *id && result.to_string().contains(output), "{body:#}");
     }
 }
 
@@ -288,9 +311,9 @@ async fn extraction_sends_its_schema_and_corrects_itself(protocol: Protocol) {
     assert_eq!((place.value.city.as_str(), place.trace().usage()), ("Oslo", ONE_CALL + ONE_CALL));
 
     let body = &server.seen()[1].body;
-    let schema = protocol.pick("/format", "/response_format/json_schema/schema", "/output_config/format/schema");
-    assert_eq!(body.pointer(schema).unwrap()["required"], json!(["city"]));
-    let messages = body["messages"].to_string();
+    assert_eq!(attribute(place.trace().find("place/model").unwrap(), "gen_ai.output.type"), "json");
+    assert_eq!(body.pointer(protocol.schema_place()).unwrap()["required"], json!(["city"]));
+    let messages = protocol.turns(body).to_string();
     assert!(messages.contains("town") && messages.contains("missing field `city`"), "{messages}");
 }
 
@@ -319,9 +342,8 @@ async fn a_tool_may_take_nothing_and_give_nothing(protocol: Protocol) {
     let server = Server::start(protocol, [protocol.calls(&[("ping", "")]), protocol.text(&["Done."])]).await;
     run(&Agent::new("agent", server.model()).tool(ping), "Ping.").await.unwrap();
     let body = &server.seen()[1].body;
-    let schema = protocol.pick("/function/parameters", "/function/parameters", "/input_schema");
-    assert_eq!(body["tools"][0].pointer(schema).unwrap()["properties"], json!({}));
-    assert!(body["messages"].to_string().contains("(no output)"), "{body}");
+    assert_eq!(protocol.tool_schema(body)["properties"], json!({}));
+    assert!(protocol.turns(body).to_string().contains("(no output)"), "{body}");
 }
 
 async fn many_streams_are_open_at_once(protocol: Protocol) {
@@ -384,21 +406,14 @@ async fn openai_gets_the_token_cap_under_the_name_that_its_model_takes() {
 }
 
 #[tokio::test]
-async fn cached_tokens_count_once() {
-    for (protocol, field, cached, expected) in [
-        (Protocol::OpenAi, "\"prompt_tokens\"", r#""prompt_tokens_details":{"cached_tokens":5}"#, INPUT_TOKENS),
-        (Protocol::Anthropic, "\"input_tokens\"", r#""cache_read_input_tokens":5"#, INPUT_TOKENS + 5),
-    ] {
-        let mut answer = protocol.text(&["ok"]);
-        answer.frames.iter_mut().for_each(|frame| *frame = frame.replace(field, &format!("{cached},{field}")));
-        let server = Server::start(protocol, [answer]).await;
-        assert_eq!(ask(server.model(), "Hi").await.unwrap().value.usage().input_tokens, expected);
-    }
-}
-
-#[tokio::test]
 async fn a_withheld_reply_is_permanent() {
-    for (protocol, reason) in [(Protocol::OpenAi, "content_filter"), (Protocol::Anthropic, "refusal")] {
+    for (protocol, reason) in [
+        (Protocol::OpenAi, "content_filter"),
+        (Protocol::Responses, "content_filter"),
+        (Protocol::Anthropic, "refusal"),
+        (Protocol::Gemini, "SAFETY"),
+        (Protocol::Gemini, "RECITATION"),
+    ] {
         fails(protocol, protocol.stopping(&["Well"], reason), ContentFilter, 1).await;
     }
 }
@@ -406,21 +421,6 @@ async fn a_withheld_reply_is_permanent() {
 #[tokio::test]
 async fn an_unknown_finish_is_not_a_success() {
     fails(Protocol::OpenAi, Protocol::OpenAi.stopping(&["Well"], "insufficient_system_resource"), Unavailable, 3).await;
-}
-
-#[tokio::test]
-async fn anthropic_gets_its_signed_reasoning_back() {
-    let protocol = Protocol::Anthropic;
-    let mut calls = protocol.calls(&[("weather", r#"{"city":"Oslo"}"#)]);
-    let thought = json!({"type": "thinking", "thinking": "Look it up.", "signature": "signed"});
-    let block = [
-        json!({"type": "content_block_start", "index": 9, "content_block": thought}),
-        json!({"type": "content_block_stop", "index": 9}),
-    ];
-    calls.frames.splice(1..1, block.map(|event| protocol.frame(event)));
-    let server = Server::start(protocol, [calls, protocol.text(&["Sunny."])]).await;
-    run(&Agent::new("agent", server.model()).tool(weather()), "Oslo?").await.unwrap();
-    assert_eq!(server.seen()[1].body["messages"][1]["content"][0], thought);
 }
 
 #[tokio::test]

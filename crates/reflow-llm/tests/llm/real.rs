@@ -8,6 +8,7 @@ use serde_json::json;
 use crate::{Place, ask, class, for_each_protocol, server::Protocol, weather};
 
 for_each_protocol!(
+    of_ollama
     #[ignore = "needs scripts/test-services"]
     [text_streams_with_usage, an_agent_calls_a_tool, a_tool_result_is_accepted, errors_are_classed]
 );
@@ -68,6 +69,14 @@ async fn errors_are_classed(protocol: Protocol) {
 async fn ollama_refuses_a_long_prompt_and_does_not_trim_it() {
     let failure = ask(model(Protocol::Ollama, 2), &"word ".repeat(9000)).await.unwrap_err();
     assert_eq!(class(&failure), ErrorClass::ContextTooLong);
+}
+
+#[tokio::test]
+#[ignore = "needs scripts/test-services"]
+async fn ollama_refuses_a_long_text_and_does_not_embed_its_start() {
+    let embedder = Embedder::connect(spec(Protocol::Ollama, &service("REFLOW_TEST_EMBEDDING_MODEL"), "")).unwrap();
+    let failure = run(&tool_node(embedder), vec!["word ".repeat(9000)]).await.unwrap_err();
+    assert_eq!(class(&failure), ErrorClass::ContextTooLong, "{failure}");
 }
 
 /// Ollama ignores schemas on Anthropic's protocol, and this model cannot do without one.

@@ -1,7 +1,7 @@
 //! What OpenAI and Anthropic are asked to enforce.
 
-use reflow_core::run;
-use reflow_llm::{Extract, Model};
+use reflow_core::{run, tool_node};
+use reflow_llm::{Extract, Model, Request};
 use serde_json::{Map, Value, json};
 
 use crate::server::{Protocol, Server};
@@ -9,9 +9,10 @@ use crate::server::{Protocol, Server};
 async fn enforced(protocol: Protocol, model: &str, schema: Value) -> Option<Value> {
     let server = Server::start(protocol, [protocol.text(&["{}"])]).await;
     let model = Model::connect(protocol.spec(&server.url, model, "")).unwrap();
-    run(&Extract::with_schema("any", model, schema), "Hi").await.unwrap();
-    let place = protocol.pick("/format", "/response_format/json_schema/schema", "/output_config/format/schema");
-    server.seen()[0].body.pointer(place).cloned()
+    let mut request = Request::new("Hi");
+    request.schema = Some(schema);
+    run(&tool_node(model), request).await.unwrap();
+    server.seen()[0].body.pointer(protocol.schema_place()).cloned()
 }
 
 fn object(field: Value) -> Value {

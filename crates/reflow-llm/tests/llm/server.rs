@@ -28,6 +28,9 @@ pub enum Protocol {
     Ollama,
     OpenAi,
     Anthropic,
+    Responses,
+    Azure,
+    Gemini,
 }
 use Protocol::*;
 
@@ -57,6 +60,12 @@ impl Answer {
 
     pub fn header(mut self, name: &'static str, value: impl Into<String>) -> Self {
         self.headers.push((name, value.into()));
+        self
+    }
+
+    /// With one text in the place of another, in every frame.
+    pub fn replacing(mut self, old: &str, new: &str) -> Self {
+        self.frames.iter_mut().for_each(|frame| *frame = frame.replace(old, new));
         self
     }
 
@@ -90,13 +99,47 @@ impl Answer {
 
 impl Protocol {
     pub fn name(self) -> &'static str {
-        self.pick("ollama", "openai", "anthropic")
+        match self {
+            Azure => "azure",
+            Gemini => "gemini",
+            _ => self.pick("ollama", "openai", "anthropic"),
+        }
     }
 
+    /// A JSON pointer to the schema that a request asks to have enforced.
+    pub fn schema_place(self) -> &'static str {
+        match self {
+            Responses => "/text/format/schema",
+            Gemini => "/generationConfig/responseJsonSchema",
+            _ => self.pick("/format", "/response_format/json_schema/schema", "/output_config/format/schema"),
+        }
+    }
+
+    /// The schema of a request's first tool.
+    pub fn tool_schema(self, body: &Value) -> &Value {
+        let tool = &body["tools"][0];
+        match self {
+            Responses => &tool["parameters"],
+            Gemini => &tool["functionDeclarations"][0]["parametersJsonSchema"],
+            Anthropic => &tool["input_schema"],
+            _ => &tool["function"]["parameters"],
+        }
+    }
+
+    /// A request's conversation.
+    pub fn turns(self, body: &Value) -> &Value {
+        &body[match self {
+            Responses => "input",
+            Gemini => "contents",
+            _ => "messages",
+        }]
+    }
+
+    /// The protocols that are not named here take OpenAI's value.
     pub fn pick<T>(self, ollama: T, openai: T, anthropic: T) -> T {
         match self {
             Ollama => ollama,
-            OpenAi => openai,
+            OpenAi | Responses | Azure | Gemini => openai,
             Anthropic => anthropic,
         }
     }
@@ -104,8 +147,8 @@ impl Protocol {
     pub fn frame(self, data: Value) -> String {
         match self {
             Ollama => format!("{data}\n"),
-            OpenAi => format!("data: {data}\n\n"),
-            Anthropic => format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap()),
+            OpenAi | Azure | Gemini => format!("data: {data}\n\n"),
+            Anthropic | Responses => format!("event: {}\ndata: {data}\n\n", data["type"].as_str().unwrap_or("error")),
         }
     }
 
@@ -123,7 +166,11 @@ impl Protocol {
         }
         events.extend(pieces.iter().map(|text| match self {
             Ollama => json!({"model": "test-1", "message": {"role": "assistant", "content": text}, "done": false}),
-            OpenAi => chunk(json!({"content": text}), None),
+            OpenAi | Azure => chunk(json!({"content": text}), None),
+            Responses => {
+                json!({"type": "response.output_text.delta", "output_index": 0, "item_id": "msg_1", "delta": text})
+            }
+            Gemini => candidate(json!([{"text": text}]), None),
             Anthropic => {
                 json!({"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}})
             }
@@ -138,7 +185,12 @@ impl Protocol {
                 "model": "test-1", "message": {"role": "assistant", "content": ""}, "done": true,
                 "done_reason": reason, "prompt_eval_count": INPUT_TOKENS, "eval_count": OUTPUT_TOKENS,
             }))],
-            OpenAi => vec![
+            Responses => {
+                let response = response(json!([]), reason);
+                vec![self.frame(json!({"type": format!("response.{}", response["status"].as_str().unwrap()), "response": response}))]
+            }
+            Gemini => vec![self.frame(candidate(json!([]), Some(reason)))],
+            OpenAi | Azure => vec![
                 self.frame(chunk(json!({}), Some(reason))),
                 self.frame(json!({
                     "id": "chat_1", "object": "chat.completion.chunk", "model": "test-1", "choices": [],
@@ -179,7 +231,23 @@ impl Protocol {
                     let call = json!({"function": {"name": name, "arguments": arguments}});
                     vec![json!({"message": {"role": "assistant", "content": "", "tool_calls": [call]}, "done": false})]
                 }
-                OpenAi => vec![
+                Responses => {
+                    let item = |arguments| json!({"type": "function_call", "id": format!("fc_{index}"), "call_id": id, "name": name, "arguments": arguments});
+                    let part = |delta| json!({"type": "response.function_call_arguments.delta", "output_index": block, "delta": delta});
+                    vec![
+                        json!({"type": "response.output_item.added", "output_index": block, "item": item("")}),
+                        part(head),
+                        part(tail),
+                        json!({"type": "response.output_item.done", "output_index": block, "item": item(arguments)}),
+                    ]
+                }
+                Gemini => {
+                    let arguments = serde_json::from_str(arguments).unwrap_or_else(|_| json!(arguments));
+                    let call =
+                        if arguments == "" { json!({"name": name}) } else { json!({"name": name, "args": arguments}) };
+                    vec![candidate(json!([{"functionCall": call}]), None)]
+                }
+                OpenAi | Azure => vec![
                     chunk(
                         json!({"tool_calls": [{"index": index, "id": id, "type": "function", "function": {"name": name, "arguments": head}}]}),
                         None,
@@ -199,11 +267,12 @@ impl Protocol {
         answer
     }
 
-    /// An error body. Ollama's has no code.
+    /// An error body. Ollama's and Gemini's have no code that names the cause.
     pub fn error(self, code: &str, message: &str) -> Value {
         match self {
             Ollama => json!({"error": message}),
-            OpenAi => json!({"error": {"message": message, "type": code, "code": code}}),
+            Gemini => json!({"error": {"message": message, "status": code}}),
+            OpenAi | Azure | Responses => json!({"error": {"message": message, "type": code, "code": code}}),
             Anthropic => json!({"type": "error", "error": {"type": code, "message": message}}),
         }
     }
@@ -211,18 +280,45 @@ impl Protocol {
     /// Every test names its endpoint and key, so that none can reach a hosted address.
     pub fn spec(self, url: &str, model: &str, params: &str) -> Spec {
         assert!(url.starts_with("http://127.0.0.1:"), "{url} is not on loopback");
-        let path = self.pick("", "/v1", "");
+        let path = match self {
+            OpenAi => "/v1",
+            Responses => "/v1&api=responses",
+            _ => "",
+        };
         format!("{}/{model}?api_base={url}{path}&api_key={KEY}&{params}", self.name()).parse().unwrap()
     }
 }
 
-fn chunk(delta: Value, finish: Option<&str>) -> Value {
+/// A whole reply of the Responses API. `reason` is in the words of Chat Completions.
+pub fn response(output: Value, reason: &str) -> Value {
+    let usage = json!({"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS});
+    let mut response = json!({"id": "resp_1", "object": "response", "model": "test-1", "status": "completed", "output": output, "usage": usage});
+    if !matches!(reason, "stop" | "tool_calls") {
+        response["status"] = "incomplete".into();
+        response["incomplete_details"] = json!({"reason": reason.replace("length", "max_output_tokens")});
+    }
+    response
+}
+
+/// A chunk of Gemini's, and its last if there is a reason, in the words of Chat Completions.
+pub fn candidate(parts: Value, reason: Option<&str>) -> Value {
+    let mut chunk = json!({"candidates": [{"content": {"role": "model", "parts": parts}}], "modelVersion": "test-1", "responseId": "gem_1"});
+    if let Some(reason) = reason {
+        chunk["candidates"][0]["finishReason"] =
+            reason.replace("length", "max_tokens").replace("tool_calls", "stop").to_uppercase().into();
+        chunk["usageMetadata"] = json!({"promptTokenCount": INPUT_TOKENS, "candidatesTokenCount": OUTPUT_TOKENS});
+    }
+    chunk
+}
+
+pub fn chunk(delta: Value, finish: Option<&str>) -> Value {
     let choice = json!({"index": 0, "delta": delta, "finish_reason": finish});
     json!({"id": "chat_1", "object": "chat.completion.chunk", "model": "test-1", "choices": [choice]})
 }
 
 #[derive(Clone)]
 pub struct Seen {
+    /// With its query.
     pub path: String,
     pub headers: HeaderMap,
     pub body: Value,
@@ -243,7 +339,7 @@ impl Server {
         let log = seen.clone();
         let (url, task) = serve(Router::new().fallback(async move |uri: Uri, headers: HeaderMap, body: String| {
             let body = serde_json::from_str(&body).unwrap_or_default();
-            log.lock().unwrap().push(Seen { path: uri.path().into(), headers, body });
+            log.lock().unwrap().push(Seen { path: uri.to_string(), headers, body });
             let mut answers = answers.lock().unwrap();
             let answer = if answers.len() > 1 { answers.pop_front() } else { answers.front().cloned() };
             answer.unwrap().into_response()

@@ -61,6 +61,31 @@ async fn prompts_messages_and_tags_are_exported_only_when_asked_for() {
 }
 
 #[tokio::test]
+async fn a_call_gives_its_kinds_of_token_its_price_and_its_own_type_of_error() {
+    let call = |fails: bool| {
+        compose("call", (), async move |(), n: u32, cx| {
+            let mut cost = reflow_core::Cost::from(reflow_core::Usage { input_tokens: 10, output_tokens: 5 });
+            (cost.cache_read_tokens, cost.cache_write_tokens, cost.reasoning_tokens) = (4, 3, 2);
+            cx.cost(cost.with_dollars(0.25));
+            cx.attribute("error.type", "rate_limited");
+            if fails { Err("slow down".into()) } else { Ok(n) }
+        })
+    };
+    let spans = spans_of(call(true)).await;
+    for (key, value) in [
+        ("gen_ai.usage.cache_read.input_tokens", "4"),
+        ("gen_ai.usage.cache_creation.input_tokens", "3"),
+        ("gen_ai.usage.reasoning.output_tokens", "2"),
+        ("reflow.cost.usd", "0.25"),
+        ("error.type", "rate_limited"),
+    ] {
+        assert_eq!(attribute(spans.one("call"), key), value);
+    }
+    let recovered = spans_of(call(false)).await;
+    assert!(recovered.one("call").attributes.iter().all(|pair| pair.key.as_str() != "error.type"));
+}
+
+#[tokio::test]
 async fn a_provider_gets_the_name_that_the_conventions_give_it() {
     let spans = spans_of(compose("call", (), async |(), n: u32, cx| {
         cx.attribute("gen_ai.provider.name", "mistral");

@@ -129,3 +129,46 @@ async fn a_dead_collector_fails_no_run() {
     let url = format!("http://{}", socket.local_addr().unwrap());
     assert_done(&program(200, &[("OTEL_EXPORTER_OTLP_ENDPOINT", &url)]).await, 200);
 }
+
+#[tokio::test]
+async fn a_collector_is_trusted_and_greeted_with_the_certificates_that_are_set() {
+    use std::io::{Read, Write};
+
+    let [own, client] = ["127.0.0.1", "client"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
+    let mut clients = rustls::RootCertStore::empty();
+    clients.add(client.cert.der().clone()).unwrap();
+    let verifier = rustls::server::WebPkiClientVerifier::builder(clients.into()).build().unwrap();
+    let key = own.signing_key.serialize_der().try_into().unwrap();
+    let config = rustls::ServerConfig::builder().with_client_cert_verifier(verifier);
+    let config = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key).unwrap());
+
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let (sender, received) = std::sync::mpsc::channel();
+    std::thread::spawn(move || {
+        let connection = rustls::ServerConnection::new(config).unwrap();
+        let (mut stream, mut start) = (rustls::StreamOwned::new(connection, listener.accept().unwrap().0), [0; 15]);
+        stream.read_exact(&mut start).unwrap();
+        sender.send(start).unwrap();
+        stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n").unwrap();
+        _ = stream.read_to_end(&mut Vec::new());
+    });
+
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str, pem: String| {
+        std::fs::write(folder.path().join(name), pem).unwrap();
+        folder.path().join(name).display().to_string()
+    };
+    let variables: [(_, &str); 5] = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &url),
+        ("OTEL_METRICS_EXPORTER", "none"),
+        ("OTEL_EXPORTER_OTLP_CERTIFICATE", &file("collector", own.cert.pem())),
+        ("OTEL_EXPORTER_OTLP_TRACES_CLIENT_CERTIFICATE", &file("client", client.cert.pem())),
+        ("OTEL_EXPORTER_OTLP_CLIENT_KEY", &file("key", client.signing_key.serialize_pem())),
+    ];
+    assert_done(&program(1, &variables).await, 1);
+    assert_eq!(received.try_recv().as_ref(), Ok(b"POST /v1/traces"));
+
+    let without_key = program(1, &variables[..4]).await;
+    assert!(String::from_utf8_lossy(&without_key.stderr).contains("both its certificate and its key"));
+}

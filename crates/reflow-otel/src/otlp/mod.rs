@@ -1,5 +1,7 @@
 //! OTLP export in one line, set up by the standard `OTEL_*` variables.
 
+mod tls;
+
 use std::{env, thread};
 
 use opentelemetry::{Key, trace::noop::NoopTracerProvider};
@@ -11,6 +13,7 @@ use opentelemetry_sdk::{
 };
 
 use crate::Telemetry;
+use tls::with_tls;
 
 /// A graph makes spans in bursts that overrun the SDK's default of 2,048.
 const QUEUE_SIZE: usize = 32_768;
@@ -91,7 +94,7 @@ impl Drop for Otlp {
 }
 
 fn traces(resource: Resource) -> Result<SdkTracerProvider, OtlpError> {
-    let exporter = SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
+    let exporter = with_tls(SpanExporter::builder().with_http().with_protocol(Protocol::HttpBinary), "TRACES")?;
     let mut batch = BatchConfigBuilder::default();
     if setting("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
         batch = batch.with_max_queue_size(QUEUE_SIZE);
@@ -102,7 +105,7 @@ fn traces(resource: Resource) -> Result<SdkTracerProvider, OtlpError> {
 }
 
 fn metrics(resource: Resource) -> Result<SdkMeterProvider, OtlpError> {
-    let exporter = MetricExporter::builder().with_http().with_protocol(Protocol::HttpBinary);
+    let exporter = with_tls(MetricExporter::builder().with_http().with_protocol(Protocol::HttpBinary), "METRICS")?;
     let exporter = exporter.build().map_err(OtlpError::new)?;
     Ok(SdkMeterProvider::builder().with_resource(resource).with_periodic_exporter(exporter).build())
 }

@@ -1,0 +1,62 @@
+//! What a call costs, by the user's prices, the provider's own figure or rig's catalogue.
+
+use reflow_core::Cost;
+use rig_core::completion::Usage;
+use serde_json::Value;
+
+use super::{connection::Connection, vendor::Protocol};
+
+/// LiteLLM's names for the dollars that one token costs.
+pub(super) const PRICES: [&str; 4] =
+    ["input_cost_per_token", "output_cost_per_token", "cache_read_input_token_cost", "cache_creation_input_token_cost"];
+
+impl Connection {
+    /// `answered_as` is the model that the reply names, which is all that an Azure deployment tells.
+    pub fn cost(&self, usage: &Usage, answered_as: Option<&str>) -> Cost {
+        let mut cost = Cost::default();
+        cost.input_tokens = usage.input_tokens.unwrap_or(0);
+        cost.output_tokens = usage.output_tokens.unwrap_or(0);
+        cost.cache_read_tokens = usage.cached_input_tokens.unwrap_or(0);
+        cost.cache_write_tokens = usage.cache_creation_input_tokens.unwrap_or(0);
+        cost.reasoning_tokens = usage.reasoning_tokens.unwrap_or(0);
+
+        let spec = &self.spec;
+        let listed = || {
+            let pricing = spec.vendor.listing(answered_as.unwrap_or_default()).or_else(|| spec.listing())?.pricing?;
+            let prices = [Some(pricing.input), Some(pricing.output), pricing.cache_read, pricing.cache_write];
+            Some(dollars(cost, prices)? / 1e6)
+        };
+        let dollars = dollars(cost, spec.prices).or_else(|| match spec.vendor.protocol {
+            // Only Ollama's cloud sends a bill.
+            Protocol::Ollama => (self.host() != "ollama.com" && !spec.model.ends_with("cloud")).then_some(0.0),
+            _ => usage.cost.as_ref().map(|cost| cost.total).or_else(listed),
+        });
+        dollars.map_or(cost, |dollars| cost.with_dollars(dollars))
+    }
+
+    /// What a broken stream had reported, in Anthropic's, OpenAI's or Gemini's words.
+    pub fn cost_so_far(&self, reply: &Value) -> Cost {
+        let counts = reply.get("usageMetadata").unwrap_or(&reply["usage"]);
+        let sum = |keys: &[&str]| keys.iter().filter_map(|key| counts[key].as_u64()).fold(0, u64::saturating_add);
+        let (read, written) = ("cache_read_input_tokens", "cache_creation_input_tokens");
+        let usage = Usage::new()
+            .input_tokens(sum(&["input_tokens", read, written, "prompt_tokens", "promptTokenCount"]))
+            .output_tokens(sum(&["output_tokens", "completion_tokens", "candidatesTokenCount", "thoughtsTokenCount"]))
+            .cached_input_tokens(sum(&[read, "cachedContentTokenCount"]))
+            .cache_creation_input_tokens(sum(&[written]));
+        self.cost(&usage, None)
+    }
+}
+
+/// Cached input with no price of its own costs as other input does.
+fn dollars(cost: Cost, [input, output, read, write]: [Option<f64>; 4]) -> Option<f64> {
+    let (input, output) = (input?, output?);
+    let uncached = cost.input_tokens.saturating_sub(cost.cache_read_tokens).saturating_sub(cost.cache_write_tokens);
+    let parts = [
+        (uncached, input),
+        (cost.output_tokens, output),
+        (cost.cache_read_tokens, read.unwrap_or(input)),
+        (cost.cache_write_tokens, write.unwrap_or(input)),
+    ];
+    Some(parts.iter().map(|(tokens, price)| *tokens as f64 * price).sum())
+}
