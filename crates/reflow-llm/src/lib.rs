@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod agent;
+mod attachment;
 mod budget;
 mod content;
 mod error;
@@ -8,6 +9,7 @@ mod extract;
 mod message;
 mod model;
 mod prompt;
+mod reasoning;
 mod remote;
 mod schema;
 mod scripted;
@@ -20,11 +22,12 @@ pub use agent::McpServer;
 #[cfg(feature = "mcp-server")]
 pub use agent::McpService;
 pub use agent::{Agent, AgentTool, StepLimit};
+pub use attachment::Attachment;
 pub use budget::Budget;
 pub use content::RecordContent;
 pub use error::{ErrorClass, ModelError};
 pub use extract::{Extract, REFUSED};
-pub use message::{Finish, Message, Reply, Request, ToolCall, ToolDefinition};
+pub use message::{Finish, Message, Reply, Request, ToolCall, ToolChoice, ToolDefinition};
 pub use model::{Model, Provider};
 pub use prompt::Prompt;
 pub use remote::{Embedder, Spec, SpecError, key_variables};
