@@ -122,6 +122,7 @@ async fn a_line_of_100_000_steps_that_leave_hints_runs_and_drops_without_overflo
     assert_eq!((output.value, output.hints().count(), line.plan().layers().len()), (STEPS, 100_000, 100_000));
 }
 
+#[cfg(feature = "tokio")]
 #[tokio::test(start_paused = true)]
 async fn a_fan_of_100_000_waiting_steps_runs() {
     let fan = dag("fan", |steps, input| {
