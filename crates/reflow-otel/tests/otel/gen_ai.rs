@@ -63,12 +63,12 @@ async fn prompts_messages_and_tags_are_exported_only_when_asked_for() {
 #[tokio::test]
 async fn a_call_gives_its_kinds_of_token_its_price_and_its_own_type_of_error() {
     let call = |fails: bool| {
-        compose("call", (), async move |(), n: u32, cx| {
+        compose("call", fails, async |fails, n: u32, cx| {
             let mut cost = reflow_core::Cost::from(reflow_core::Usage { input_tokens: 10, output_tokens: 5 });
             (cost.cache_read_tokens, cost.cache_write_tokens, cost.reasoning_tokens) = (4, 3, 2);
             cx.cost(cost.with_dollars(0.25));
             cx.attribute("error.type", "rate_limited");
-            if fails { Err("slow down".into()) } else { Ok(n) }
+            if *fails { Err("slow down".into()) } else { Ok(n) }
         })
     };
     let spans = spans_of(call(true)).await;

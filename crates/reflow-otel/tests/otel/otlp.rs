@@ -137,9 +137,12 @@ async fn a_collector_is_trusted_and_greeted_with_the_certificates_that_are_set()
     let [own, client] = ["127.0.0.1", "client"].map(|name| rcgen::generate_simple_self_signed([name.into()]).unwrap());
     let mut clients = rustls::RootCertStore::empty();
     clients.add(client.cert.der().clone()).unwrap();
-    let verifier = rustls::server::WebPkiClientVerifier::builder(clients.into()).build().unwrap();
+    let crypto = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let verifier =
+        rustls::server::WebPkiClientVerifier::builder_with_provider(clients.into(), crypto.clone()).build().unwrap();
     let key = own.signing_key.serialize_der().try_into().unwrap();
-    let config = rustls::ServerConfig::builder().with_client_cert_verifier(verifier);
+    let config = rustls::ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions().unwrap();
+    let config = config.with_client_cert_verifier(verifier);
     let config = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], key).unwrap());
 
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
