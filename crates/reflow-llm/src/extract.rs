@@ -55,6 +55,13 @@ impl<T: JsonSchema> Extract<T> {
         self
     }
 
+    /// Leaves it to serde and the validators whether a reply fits, for when they take more than the
+    /// schema asks for, such as `"true"` for a boolean. Echoes and drafts are still refused.
+    pub fn lenient(mut self) -> Self {
+        self.shape.is_lenient = true;
+        self
+    }
+
     /// Chooses the upstream hints that the model sees. By default it sees all.
     pub fn hints(mut self, shows: impl Fn(&Hint) -> bool + Send + Sync + 'static) -> Self {
         self.asker.shows = Box::new(shows);
@@ -70,7 +77,9 @@ impl<T: JsonSchema> Extract<T> {
 
 impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
     async fn act(&self, prompt: P, cx: &mut Context) -> Result<T> {
-        self.shape.validator().map_err(Error::permanent)?;
+        if !self.shape.is_lenient {
+            self.shape.validator().map_err(Error::permanent)?;
+        }
         let Asker { system, retry, .. } = &self.asker;
         let (system, schema) = (system.render_boxed(cx).await?, &self.shape.schema);
         let kind = if self.shape.wants_an_object() { "object" } else { "value" };

@@ -1,4 +1,4 @@
-//! Takes replies from servers that ignore `stream: true` or do not label their stream.
+//! Takes replies from servers that ignore `stream: true`, do not label their stream, or need it mended.
 //!
 //! rig's decoders read a whole reply as one frame, so only the framing has to change.
 

@@ -62,6 +62,9 @@ impl<T: DeserializeOwned> Shape<T> {
             return Err("that repeats the schema; give data that fits it".into());
         }
         let value = self.read(json)?;
+        if self.is_lenient {
+            return Ok(value);
+        }
         let wrapped = (self.wrapped && super::inside(json).is_none()).then(|| json!({"value": json}));
         let json = wrapped.as_ref().unwrap_or(json);
         // Masked, since the reason goes into the trace and replies do not.

@@ -21,6 +21,8 @@ struct Wrapped<T> {
 /// How a `T` is asked of a model.
 pub(crate) struct Shape<T> {
     pub schema: Value,
+    /// Whether a reply need not fit the schema.
+    pub is_lenient: bool,
     wrapped: bool,
     validator: OnceLock<Result<Validator, String>>,
     of: PhantomData<fn() -> T>,
@@ -36,14 +38,14 @@ impl<T: JsonSchema> Shape<T> {
             true if schema["type"] == "null" => json!({"type": "object", "properties": {}}),
             true => schema_of::<Wrapped<T>>(),
         };
-        Self { schema, wrapped, validator: OnceLock::new(), of: PhantomData }
+        Self { schema, wrapped, is_lenient: false, validator: OnceLock::new(), of: PhantomData }
     }
 }
 
 impl Shape<Value> {
     /// JSON that fits this schema.
     pub fn described_by(schema: Value) -> Self {
-        Self { schema, wrapped: false, validator: OnceLock::new(), of: PhantomData }
+        Self { schema, wrapped: false, is_lenient: false, validator: OnceLock::new(), of: PhantomData }
     }
 }
 

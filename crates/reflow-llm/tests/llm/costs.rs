@@ -63,7 +63,7 @@ async fn a_broken_stream_is_priced_and_a_local_model_is_free() {
 }
 
 #[tokio::test]
-async fn an_unknown_price_is_not_taken_for_none() {
+async fn an_unknown_price_is_not_taken_for_zero() {
     let server = Server::start(Protocol::OpenAi, [Protocol::OpenAi.calls(&[("weather", "{}")])]).await;
     let agent = Agent::new("agent", server.model()).tool(weather());
     let failure = RunOptions::new().extension(Budget::dollars(9.0)).run(&agent, "Oslo?").await.unwrap_err();

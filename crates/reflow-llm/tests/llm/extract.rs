@@ -147,6 +147,9 @@ async fn a_schema_given_at_run_time_is_checked_whole() {
     let output = run(&Extract::with_schema("n", script, schema), "text").await.unwrap();
     assert_eq!((&output.value, output.hints_with(REFUSED).count()), (&json!({"n": 1}), 2));
 
+    let lenient = Extract::with_schema("n", Scripted::new([r#"{"m": 1}"#]), json!({"required": ["n"]})).lenient();
+    assert_eq!(run(&lenient, "text").await.unwrap().value, json!({"m": 1}));
+
     let list = Extract::with_schema("list", Scripted::new(["[1]"]), json!({"type": "array"}));
     assert_eq!(run(&list, "text").await.unwrap().value, json!([1]));
 }

@@ -77,7 +77,7 @@ impl Session {
             );
         }
         let check = wanted.clone();
-        let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).system(System(self.clone()));
+        let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).lenient().system(System(self.clone()));
         let given = cx.run(&extract.validate(move |given| check.take(given).map(drop)), task).await?;
         Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..StageOutput::default() })
     }
