@@ -15,6 +15,7 @@ fn describe(event: Event) -> String {
         Event::Retried { path, attempt, wait, .. } => format!("attempt {attempt} of {path} in {wait:?}"),
         Event::Hint { path, hint } => format!("hint {} from {path}", hint.code()),
         Event::Delta { path, text } => format!("{path} says {text}"),
+        Event::Retracted { path } => format!("{path} takes it back"),
         Event::Missed(count) => format!("missed {count}"),
         Event::Ended(error) => format!("ended {}", error.map_or("well", |error| error.kind().as_str())),
         other => panic!("unknown event {other:?}"),
@@ -99,6 +100,28 @@ async fn a_slow_listener_is_told_how_many_events_it_missed() {
     RunOptions::new().observe(listener).run(&repeat(node(|n: u32| n), 5000, |_, _| false), 0).await.unwrap();
     let missed = format!("missed {}", 2 * 5001 - Events::CAPACITY);
     assert_eq!(heard(events).await[Events::CAPACITY..], [&missed, "ended well"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_listener_loses_no_text_and_hears_which_is_void() {
+    let talk = |name: &'static str| {
+        let talk = compose(name, (), async move |(), (), cx| {
+            for _ in 0..Events::CAPACITY {
+                cx.delta(&cx.attempt().to_string());
+                tokio::task::yield_now().await;
+            }
+            if cx.attempt() == 1 { Err("lost".into()) } else { Ok(()) }
+        });
+        talk.retry(2)
+    };
+    let (listener, events) = events();
+    RunOptions::new().observe(listener).run(&fork((talk("a"), talk("b"))), ()).await.unwrap();
+    let heard = heard(events).await;
+    assert!(heard.len() < Events::CAPACITY + 20);
+    for path in ["fork/a[0] ", "fork/b[1] "] {
+        let said = heard.iter().filter_map(|event| event.strip_prefix(path)).map(|text| text.replace("says ", ""));
+        assert_eq!(String::from_iter(said), ["1", "2"].map(|text| text.repeat(Events::CAPACITY)).join("takes it back"));
+    }
 }
 
 #[tokio::test]

@@ -2,21 +2,33 @@
 
 use std::{
     cell::RefCell,
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use reflow_core::{Context, Cost, Usage};
+use reflow_core::{Attribute, Context, Cost, Usage};
 
 use crate::{ErrorClass, ModelError, Reply};
+
+/// The attribute that tells a call in a job from every other, so that no budget counts it twice.
+const RECEIPT: &str = "reflow.receipt";
 
 /// A limit on all model calls in a run, in tokens or in dollars.
 ///
 /// Give it to [`RunOptions::extension`](reflow_core::RunOptions::extension). Once it is spent no
-/// call starts; those under way finish, and count. Clones share one count.
+/// call starts; those under way finish, and count. Clones share one count. In a job, the calls
+/// that earlier attempts saved count too.
 #[derive(Debug, Clone)]
 pub struct Budget {
     limit: Limit,
-    spent: Arc<Mutex<Cost>>,
+    spent: Arc<Mutex<Spent>>,
+}
+
+#[derive(Debug, Default)]
+struct Spent {
+    cost: Cost,
+    receipts: HashSet<i64>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -43,11 +55,18 @@ impl Budget {
 
     /// The same tokens by kind, and their price.
     pub fn cost(&self) -> Cost {
-        *self.count()
+        self.count().cost
     }
 
-    fn count(&self) -> MutexGuard<'_, Cost> {
+    fn count(&self) -> MutexGuard<'_, Spent> {
         self.spent.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn add(&self, cost: Cost, receipt: Option<i64>) {
+        let mut spent = self.count();
+        if receipt.is_none_or(|receipt| spent.receipts.insert(receipt)) {
+            spent.cost += cost;
+        }
     }
 
     fn refusal(&self) -> Option<String> {
@@ -64,7 +83,17 @@ impl Budget {
     }
 }
 
+/// Counts the calls that the journal has stood in for.
+pub(crate) fn catch_up(cx: &Context) {
+    cx.take_replayed(|budget: &Budget, step| {
+        if let Some(Attribute::Int(receipt)) = step.attribute(RECEIPT) {
+            budget.add(step.cost(), Some(*receipt));
+        }
+    });
+}
+
 pub(crate) fn check(cx: &Context) -> Result<(), ModelError> {
+    catch_up(cx);
     let refusal = cx.extensions::<Budget>().find_map(Budget::refusal);
     refusal.map_or(Ok(()), |refusal| Err(ModelError::new(ErrorClass::Budget, refusal)))
 }
@@ -73,10 +102,13 @@ pub(crate) fn check(cx: &Context) -> Result<(), ModelError> {
 pub(crate) fn charge(cost: Cost, cx: &mut Context) {
     cx.cost(cost);
     note([cost.usage()]);
+    // 53 bits, which any reader of JSON keeps.
+    let receipt = cx.journal().map(|_| (RandomState::new().hash_one(()) >> 11) as i64);
+    receipt.into_iter().for_each(|receipt| cx.attribute(RECEIPT, receipt));
     for (index, budget) in cx.extensions::<Budget>().enumerate() {
         // A subgraph may be given a clone of its caller's budget.
         if !cx.extensions::<Budget>().take(index).any(|outer| Arc::ptr_eq(&outer.spent, &budget.spent)) {
-            *budget.count() += cost;
+            budget.add(cost, receipt);
         }
     }
 }

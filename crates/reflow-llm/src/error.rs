@@ -88,13 +88,16 @@ pub struct ModelError {
     wait: Option<Duration>,
     /// The provider's own word on whether to retry.
     pub(crate) should_retry: Option<bool>,
+    /// Whether the provider has too much to do, which says nothing against the request.
+    pub(crate) is_overload: bool,
     cost: Box<Cost>,
 }
 
 impl ModelError {
     /// An error of this class, with the provider's own words.
     pub fn new(class: ErrorClass, detail: impl Into<String>) -> Self {
-        Self { class, detail: detail.into(), wait: None, should_retry: None, cost: Box::default() }
+        let is_overload = matches!(class, ErrorClass::RateLimited | ErrorClass::Unavailable);
+        Self { class, detail: detail.into(), wait: None, should_retry: None, is_overload, cost: Box::default() }
     }
 
     /// Sets how long the provider asks us to wait.
@@ -140,11 +143,13 @@ impl ModelError {
 
     /// This error as retry reads it.
     pub(crate) fn classed(self) -> Error {
-        match (self.should_retry.unwrap_or(self.class.is_transient()), self.wait) {
-            (false, _) => Error::permanent(self),
-            (true, Some(wait)) if wait > LONGEST_WAIT => Error::from(self).retry_later(wait),
-            (true, Some(wait)) => Error::from(self).retry_after(wait),
-            (true, None) => self.into(),
+        let (is_retried, wait) = (self.should_retry.unwrap_or(self.class.is_transient()), self.wait);
+        let error = if self.is_overload { Error::overloaded(self) } else { self.into() };
+        match (is_retried, wait) {
+            (false, _) => Error::permanent(error),
+            (true, Some(wait)) if wait > LONGEST_WAIT => error.retry_later(wait),
+            (true, Some(wait)) => error.retry_after(wait),
+            (true, None) => error,
         }
     }
 }

@@ -10,12 +10,16 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Message, Model, Prompt, Request, prompt::Asker, schema::Shape};
+use crate::{
+    Message, Model, Prompt, Request,
+    prompt::Asker,
+    schema::{Shape, correction},
+};
 
-/// The code of the hint that says why an [`Extract`] refused a reply.
+/// The code of the hint that says why an [`Extract`] or an [`Agent`](crate::Agent) refused a reply.
 pub const REFUSED: &str = "llm.refused";
 
-type Validator<T> = dyn Fn(&T) -> Result<(), String> + Send + Sync;
+pub(crate) type Validator<T> = dyn Fn(&T) -> Result<(), String> + Send + Sync;
 
 /// A node that turns a [`Prompt`] into a `T`.
 ///
@@ -81,14 +85,11 @@ impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
             self.shape.validator().map_err(Error::permanent)?;
         }
         let Asker { system, retry, .. } = &self.asker;
-        let (system, schema) = (system.render_boxed(cx).await?, &self.shape.schema);
-        let kind = if self.shape.wants_an_object() { "object" } else { "value" };
-        // Even a provider that enforces a schema may not show it to the model.
-        let system =
-            format!("{system}\n\nReply with one JSON {kind} that fits this schema, and nothing else:\n{schema}");
+        let system = format!("{}\n\n{}", system.render_boxed(cx).await?, self.shape.instruction());
         let task = prompt.render(cx).await? + &self.asker.notes(cx);
         let mut request = Request::new(task).system(system.trim_start());
-        request.schema = Some(schema.clone());
+        request.messages.extend(prompt.attachments().into_iter().map(Message::Attachment));
+        request.schema = Some(self.shape.schema.clone());
 
         let attempts = with_retry(Attempt { extract: self, conversation: Mutex::new(request) }, retry.clone());
         Ok(if cx.path_version() == 1 { cx.run(&attempts, ()).await } else { attempts.perform((), cx).await }??)
@@ -137,9 +138,7 @@ impl<T: DeserializeOwned + Send> Node<(), Parsed<T>> for Attempt<'_, T> {
         match parsed?.and_then(validate) {
             Ok(value) => Ok(Settled::Done(Ok(value))),
             Err(reason) => {
-                let correction =
-                    format!("That reply was refused: {reason}\nReply again with the corrected JSON alone.");
-                self.conversation().messages.push(Message::User(correction));
+                self.conversation().messages.push(Message::User(correction(&reason)));
                 cx.hint(REFUSED, reason);
                 Ok(Settled::Retry)
             }

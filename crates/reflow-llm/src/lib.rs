@@ -21,7 +21,7 @@ mod tools;
 pub use agent::McpServer;
 #[cfg(feature = "mcp-server")]
 pub use agent::McpService;
-pub use agent::{Agent, AgentTool, StepLimit};
+pub use agent::{Agent, AgentTool, Conversation, Decision, StepLimit, Update, updates};
 pub use attachment::Attachment;
 pub use budget::Budget;
 pub use content::RecordContent;
@@ -39,3 +39,7 @@ pub use tools::{FileEdit, Files, Shell};
 #[cfg(all(doctest, feature = "tools", feature = "mcp-server"))]
 #[doc = include_str!("../../../docs/tools.md")]
 mod manual {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/agents.md")]
+mod agents_manual {}

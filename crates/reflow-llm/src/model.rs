@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use futures::future::BoxFuture;
-use reflow_core::{Context, Name, Result, Tool};
+use reflow_core::{BoxNode, Context, Name, Node, Result, Role, Tool, tool_node};
 
 use crate::{
     ErrorClass, Finish, ModelError, Reply, Request, Spec, SpecError, budget, content, reasoning, remote::Chat,
@@ -34,11 +34,21 @@ impl<P: Provider> Erased for P {
     }
 }
 
-/// Any [`Provider`] as a [`Tool`]. Clones share its connections.
+/// Any [`Provider`] as a [`Tool`] and a [`Node`]. Clones share its connections.
 ///
-/// Its step is always named `model`, so swapping one provider for another changes no path.
+/// Wrap it or join it to others as any node, and a [boxed](reflow_core::NodeExt::boxed) result converts
+/// into a model again. Its step is always named `model`, so swapping one for another changes no path.
 #[derive(Clone)]
-pub struct Model {
+pub struct Model(Source);
+
+#[derive(Clone)]
+enum Source {
+    Provider(Direct),
+    Node(BoxNode<Request, Reply>),
+}
+
+#[derive(Clone)]
+struct Direct {
     identity: Identity,
     provider: Arc<dyn Erased>,
 }
@@ -50,10 +60,18 @@ impl Model {
         Chat::connect(spec).map(Self::from)
     }
 
-    pub(crate) fn provider_name(&self) -> Name {
-        self.identity.provider.clone()
+    /// `model`, as a tool and as a node.
+    pub fn name(&self) -> Name {
+        "model".into()
     }
 
+    /// `None` if it is made of nodes, which may ask any provider.
+    pub(crate) fn provider_name(&self) -> Option<Name> {
+        if let Source::Provider(direct) = &self.0 { Some(direct.identity.provider.clone()) } else { None }
+    }
+}
+
+impl Direct {
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
         self.identity.begin("chat", request.size(), cx)?;
         content::record_request(cx, &request);
@@ -82,7 +100,14 @@ impl Model {
 
 impl<P: Provider> From<P> for Model {
     fn from(provider: P) -> Self {
-        Self { identity: Identity::new(provider.name(), provider.model()), provider: Arc::new(provider) }
+        let identity = Identity::new(provider.name(), provider.model());
+        Self(Source::Provider(Direct { identity, provider: Arc::new(provider) }))
+    }
+}
+
+impl From<BoxNode<Request, Reply>> for Model {
+    fn from(node: BoxNode<Request, Reply>) -> Self {
+        Self(Source::Node(node))
     }
 }
 
@@ -96,17 +121,37 @@ impl FromStr for Model {
 
 impl Tool<Request, Reply> for Model {
     async fn call(&self, request: Request, cx: &mut Context) -> Result<Reply> {
-        self.complete(request, cx).await.map_err(|error| error.recorded(cx))
+        match &self.0 {
+            Source::Provider(direct) => direct.complete(request, cx).await.map_err(|error| error.recorded(cx)),
+            Source::Node(node) => node.perform(request, cx).await,
+        }
     }
 
     fn name(&self) -> Name {
-        "model".into()
+        self.name()
+    }
+}
+
+impl Node<Request, Reply> for Model {
+    fn act(&self, request: Request, cx: &mut Context) -> impl Future<Output = Result<Reply>> + Send {
+        self.call(request, cx)
+    }
+
+    fn name(&self) -> Name {
+        self.name()
+    }
+
+    fn role(&self) -> Role {
+        tool_node(self).role()
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Model({})", self.identity)
+        match &self.0 {
+            Source::Provider(direct) => write!(f, "Model({})", direct.identity),
+            Source::Node(node) => write!(f, "Model({node:?})"),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt::Write, time::Duration};
 use futures::future::BoxFuture;
 use reflow_core::{Context, Hint, Name, Result, Retry};
 
-use crate::{Model, REFUSED};
+use crate::{Attachment, Model, REFUSED};
 
 /// Text for a model. Strings are prompts; implement it for a type of your own to make that the
 /// input of an [`Extract`](crate::Extract) or an [`Agent`](crate::Agent).
@@ -16,6 +16,31 @@ use crate::{Model, REFUSED};
 pub trait Prompt: Send + Sync {
     /// Writes the text. An agent calls this before each of its steps, and fails on an error.
     fn render(&self, cx: &mut Context) -> impl Future<Output = Result<String>> + Send;
+
+    /// The images and PDFs that follow the text of a task. By default, none.
+    fn attachments(&self) -> Vec<Attachment> {
+        Vec::new()
+    }
+
+    /// What makes two tasks the same to an agent that a job resumes. By default it is their first
+    /// text, so give a key if that holds something like the time.
+    fn key(&self) -> Option<String> {
+        None
+    }
+}
+
+impl<P: Prompt> Prompt for (P, Vec<Attachment>) {
+    fn render(&self, cx: &mut Context) -> impl Future<Output = Result<String>> + Send {
+        self.0.render(cx)
+    }
+
+    fn attachments(&self) -> Vec<Attachment> {
+        [self.0.attachments(), self.1.clone()].concat()
+    }
+
+    fn key(&self) -> Option<String> {
+        self.0.key()
+    }
 }
 
 impl Prompt for String {

@@ -123,6 +123,13 @@ impl<T: Memorable> Memorable for Vec<T> {
     }
 }
 
+/// The first of a pair, such as the answer of an agent's chat.
+impl<T: Memorable, Rest> Memorable for (T, Rest) {
+    fn records(&self) -> Vec<Record> {
+        self.0.records()
+    }
+}
+
 struct Remember<M>(Storing<M>);
 
 // Stores around the node and not in a settle, where a storage error would count as a verdict on the output.

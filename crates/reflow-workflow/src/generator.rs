@@ -6,7 +6,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use reflow_llm::{Model, Reply, Scripted, Spec, SpecError};
+use reflow_core::Context;
+use reflow_llm::{ErrorClass, Message, Model, ModelError, Provider, Reply, Request, Scripted, Spec, SpecError};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -105,12 +106,34 @@ pub(crate) fn connect(
     Model::connect(settings.try_fold(written.parse::<Spec>()?, |spec, (name, value)| spec.param(name, value))?)
 }
 
-pub(crate) fn replay(replies: &[Canned]) -> Model {
-    let replies = replies.iter().map(|canned| match canned {
-        Canned::Say(text) => Reply::new(text),
-        Canned::Call(tool, arguments) => Reply::call(tool, arguments.clone()),
-    });
-    Scripted::new(replies).into()
+/// The replies from number `first`. It goes by the replies in a request, since a resumed agent does
+/// not ask for those again.
+pub(crate) struct Replay {
+    pub replies: Arc<[Canned]>,
+    pub first: usize,
+}
+
+impl Provider for Replay {
+    fn name(&self) -> &str {
+        "scripted"
+    }
+
+    fn model(&self) -> &str {
+        "script"
+    }
+
+    async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
+        let given = self.first + request.messages.iter().filter(|said| matches!(said, Message::Assistant(_))).count();
+        let reply = match self.replies.get(given) {
+            Some(Canned::Say(text)) => Reply::new(text),
+            Some(Canned::Call(tool, arguments)) => Reply::call(tool, arguments.clone()),
+            None => {
+                let fault = format!("the script has no answer for call {}", given + 1);
+                return Err(ModelError::new(ErrorClass::BadRequest, fault));
+            }
+        };
+        Scripted::new([reply]).complete(request, cx).await
+    }
 }
 
 fn read_replies(path: &Path, problems: &Problems) -> Option<BTreeMap<String, Vec<Canned>>> {

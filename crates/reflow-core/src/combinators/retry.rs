@@ -155,6 +155,8 @@ struct Attempts<'a> {
     tries: Tries<'a>,
     /// `None` if it performs in another node's step, which then holds all the attempts.
     counts: Option<Counts>,
+    /// How many questions the journal had been asked before.
+    asked: usize,
     begun: u32,
     /// How many of those did not count.
     free: u32,
@@ -169,6 +171,7 @@ impl<'a> Attempts<'a> {
         Self {
             policy,
             counts: cx.has_own_step().then(|| cx.counts()),
+            asked: cx.asked.len(),
             tries: Tries::new(cx),
             begun: 0,
             free: 0,
@@ -224,6 +227,9 @@ impl<'a> Attempts<'a> {
         });
         if let Some(interruption) = interruption.await {
             return Err(interruption.after(&error).edit(|stop| stop.site.clone_from(&error.0.site)));
+        }
+        if !error.0.backs_off {
+            cx.refuse_drafts(self.asked);
         }
         self.counts.iter().for_each(|counts| cx.reopen(counts));
         self.tries.rewind();

@@ -1,5 +1,7 @@
 //! The questions that a context has asked, so that their journal can hear what became of them.
 
+use std::sync::atomic::Ordering;
+
 use super::{Choice, Fate, Question};
 use crate::{Context, Error, Hint};
 
@@ -71,6 +73,12 @@ impl Asked {
         self.0.as_ref().and_then(|list| list.questions.get(start..)).unwrap_or_default()
     }
 
+    #[cfg(feature = "journal")]
+    pub(super) fn mark_draft(&self, index: usize) {
+        let at = self.since(index).first().and_then(|question| question.0.position.as_ref());
+        at.into_iter().for_each(|at| at.is_draft.store(true, Ordering::Relaxed));
+    }
+
     /// Tells the journal of those from `start`, and forgets them.
     fn end(&mut self, start: usize, fate: Fate<'_>) {
         self.since(start).iter().for_each(|question| question.tell(fate));
@@ -100,6 +108,14 @@ impl Context {
     pub(crate) fn refuse_asked(&mut self) {
         self.gather_asked();
         self.asked.end(self.asked.0.as_ref().map_or(0, |list| list.start as usize), Fate::Refused);
+    }
+
+    /// A retry follows a refusal, so the drafts among the questions from `start` are to be written again.
+    pub(crate) fn refuse_drafts(&mut self, start: usize) {
+        self.gather_asked();
+        let is_draft =
+            |question: &&Question| question.0.position.as_ref().is_some_and(|at| at.is_draft.load(Ordering::Relaxed));
+        self.asked.since(start).iter().filter(is_draft).for_each(|question| question.tell(Fate::Refused));
     }
 
     /// A retry starts over from where `start` questions had been asked.

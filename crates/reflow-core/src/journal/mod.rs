@@ -9,6 +9,8 @@ mod fingerprint;
 #[cfg(feature = "journal")]
 mod once;
 mod question;
+#[cfg(feature = "journal")]
+mod spent;
 
 use std::sync::Arc;
 
@@ -83,12 +85,20 @@ pub struct Choice {
 }
 
 /// The extension that holds a run's journal.
-struct OfRun(Arc<dyn Journal>);
+struct OfRun {
+    journal: Arc<dyn Journal>,
+    #[cfg(feature = "journal")]
+    replayed: std::sync::Mutex<Vec<spent::Replayed>>,
+}
 
 impl RunOptions {
     /// Gives the run a [`Journal`].
     pub fn journal(self, journal: Arc<dyn Journal>) -> Self {
-        self.extension(OfRun(journal))
+        self.extension(OfRun {
+            journal,
+            #[cfg(feature = "journal")]
+            replayed: Default::default(),
+        })
     }
 }
 
@@ -102,7 +112,7 @@ impl crate::scope::Scope {
 impl Context {
     /// The run's [`Journal`], if it has one.
     pub fn journal(&self) -> Option<&Arc<dyn Journal>> {
-        Some(&self.extension::<OfRun>()?.0)
+        Some(&self.extension::<OfRun>()?.journal)
     }
 
     /// The nearest question of the run's journal that this step is working on the answer to.

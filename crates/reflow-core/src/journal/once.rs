@@ -35,6 +35,22 @@ impl Context {
         }
     }
 
+    /// As [`once`](Self::once), for an answer that a later step may judge. A retry that follows a
+    /// refusal of any output forgets it, so the node performs again as it would with no journal.
+    pub async fn draft<I: Send, O: Serialize + DeserializeOwned + Send>(
+        &mut self,
+        node: &impl Node<I, O>,
+        input: I,
+        fingerprint: impl FnOnce(&I) -> Result<Fingerprint>,
+    ) -> Result<O> {
+        let (question, has_journal) = (self.asked.len(), self.journal().is_some());
+        let output = self.once(node, input, fingerprint).await?;
+        if has_journal {
+            self.asked.mark_draft(question);
+        }
+        Ok(output)
+    }
+
     /// Asks the run's [`Journal`] for an answer from outside, which is sent under `name`, and pauses
     /// the run until there is one. The answer belongs to this step and to what it was `about`.
     ///
@@ -121,6 +137,7 @@ impl Context {
         if !has_steps {
             added.context.trace = Trace::default();
         }
+        self.note_replayed(&added.context.trace);
         Ok(Some(self.replay(added)))
     }
 
@@ -144,9 +161,13 @@ impl Context {
                 let outer = anchor.pegs().open.replace(question.clone());
                 Answering { anchor, outer }
             });
+            let spent = self.own_cost();
             let (steps, tries) = (self.trace.own_len(), Tries::new(self));
             let value = node.perform(input, tries.cx).await?;
-            let context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
+            let mut context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
+            if question.0.position.is_some() {
+                tries.cx.save_own_cost(spent, &mut context);
+            }
             let added = Envelope { value, context: Box::new(context) };
             added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?
         };

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub(super) struct Whereabouts {
     pub first: Option<Question>,
     /// How many races and fallbacks are around it.
     pub choices: u32,
+    pub is_draft: AtomicBool,
 }
 
 /// What a [`Question`] waits for, if something outside the run is to answer it.

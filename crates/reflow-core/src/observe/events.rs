@@ -1,6 +1,7 @@
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
@@ -25,8 +26,11 @@ pub enum Event {
     Retried { path: Arc<str>, attempt: u32, error: Error, wait: Duration },
     /// A step left a hint.
     Hint { path: Arc<str>, hint: Hint },
-    /// A step streamed a piece of text.
+    /// A step streamed text. It is never dropped: pieces are joined for a reader that is behind.
     Delta { path: Arc<str>, text: String },
+    /// The text that this step streamed is void, since it did not end well. A retry or a fallback
+    /// may stream another. Never dropped.
+    Retracted { path: Arc<str> },
     /// This many events were dropped here, because [`Events::CAPACITY`] were waiting.
     Missed(u64),
     /// The run ended, with this cause if it failed. Always the last event, and never dropped.
@@ -58,22 +62,67 @@ pub enum Event {
 /// ```
 pub fn events() -> (impl Observer, Events) {
     let queue = Arc::default();
-    (Listener { sender: Arc::new(Sender(Arc::downgrade(&queue))), path: "".into() }, Events(queue))
+    (
+        Listener { sender: Arc::new(Sender(Arc::downgrade(&queue))), path: "".into(), has_text: false.into() },
+        Events(queue),
+    )
 }
 
 /// The stream of [`Event`]s that [`events`] returns.
 pub struct Events(Arc<Mutex<Queue>>);
 
 impl Events {
-    /// How many events wait for a slow reader before newer ones are dropped and counted.
+    /// How many events wait for a slow reader before newer ones are dropped and counted, or
+    /// joined if they are text.
     pub const CAPACITY: usize = 4096;
 }
 
 #[derive(Default)]
 struct Queue {
     events: VecDeque<Event>,
+    /// How many have been read.
+    read: u64,
+    /// The number of each step's latest delta that found the queue full, until it is read.
+    joinable: HashMap<Arc<str>, u64>,
     ended: bool,
     reader: Option<Waker>,
+}
+
+impl Queue {
+    fn push(&mut self, event: Event) {
+        let is_full = self.events.len() >= Events::CAPACITY;
+        match &event {
+            Event::Delta { path, text } if is_full => {
+                let place = self.joinable.get(path).and_then(|number| number.checked_sub(self.read));
+                if let Some(Event::Delta { text: so_far, .. }) = place.and_then(|at| self.events.get_mut(at as usize)) {
+                    return so_far.push_str(text);
+                }
+                self.joinable.insert(path.clone(), self.read + self.events.len() as u64);
+            }
+            // Later text must not be joined to what came before this.
+            Event::Delta { path, .. } | Event::Retracted { path } => _ = self.joinable.remove(path),
+            Event::Ended(_) => self.ended = true,
+            _ if is_full => {
+                return match self.events.back_mut() {
+                    Some(Event::Missed(count)) => *count += 1,
+                    _ => self.events.push_back(Event::Missed(1)),
+                };
+            }
+            _ => {}
+        }
+        self.events.push_back(event);
+    }
+
+    fn pop(&mut self) -> Option<Event> {
+        let event = self.events.pop_front()?;
+        if let Event::Delta { path, .. } = &event
+            && self.joinable.get(path) == Some(&self.read)
+        {
+            self.joinable.remove(path);
+        }
+        self.read += 1;
+        Some(event)
+    }
 }
 
 impl Stream for Events {
@@ -81,7 +130,7 @@ impl Stream for Events {
 
     fn poll_next(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Event>> {
         let mut queue = lock(&self.0);
-        let event = queue.events.pop_front();
+        let event = queue.pop();
         if event.is_some() || queue.ended {
             return Poll::Ready(event);
         }
@@ -105,14 +154,7 @@ impl Sender {
         if queue.ended {
             return;
         }
-        queue.ended = matches!(event, Event::Ended(_));
-        if queue.ended || queue.events.len() < Events::CAPACITY {
-            queue.events.push_back(event);
-        } else if let Some(Event::Missed(count)) = queue.events.back_mut() {
-            *count += 1;
-        } else {
-            queue.events.push_back(Event::Missed(1));
-        }
+        queue.push(event);
         let reader = queue.reader.take();
         drop(queue);
         reader.into_iter().for_each(Waker::wake);
@@ -129,6 +171,7 @@ impl Drop for Sender {
 struct Listener {
     sender: Arc<Sender>,
     path: Arc<str>,
+    has_text: AtomicBool,
 }
 
 impl Observer for Listener {
@@ -144,7 +187,7 @@ impl Observer for Listener {
             path.into()
         };
         self.sender.send(Event::Started { path: path.clone(), step: step.clone() });
-        Some(Arc::new(Self { sender: self.sender.clone(), path }))
+        Some(Arc::new(Self { sender: self.sender.clone(), path, has_text: false.into() }))
     }
 
     fn hint(&self, hint: &Hint, _: &Context) {
@@ -152,6 +195,7 @@ impl Observer for Listener {
     }
 
     fn delta(&self, text: &str, _: &Context) {
+        self.has_text.store(true, Ordering::Relaxed);
         self.sender.send(Event::Delta { path: self.path.clone(), text: text.into() });
     }
 
@@ -161,6 +205,9 @@ impl Observer for Listener {
 
     fn finish(&self, step: &Step, _: &Context) {
         let path = self.path.clone();
+        if !matches!(step.status(), Status::Done | Status::Skipped) && self.has_text.load(Ordering::Relaxed) {
+            self.sender.send(Event::Retracted { path: path.clone() });
+        }
         self.sender.send(match (step.status(), step.skip_reason()) {
             (Status::Skipped, Some(reason)) => Event::Skipped { path, reason: reason.into() },
             _ => Event::Finished { path, step: step.clone() },

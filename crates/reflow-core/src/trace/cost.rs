@@ -68,6 +68,12 @@ impl Cost {
         part
     }
 
+    /// What has been added to `earlier`.
+    #[cfg(feature = "journal")]
+    pub(crate) fn since(self, earlier: Self) -> Self {
+        self.zip(earlier, u64::saturating_sub)
+    }
+
     fn zip(self, other: Self, join: impl Fn(u64, u64) -> u64) -> Self {
         Self {
             input_tokens: join(self.input_tokens, other.input_tokens),

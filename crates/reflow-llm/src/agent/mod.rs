@@ -1,35 +1,54 @@
 //! A model that calls tools until it has an answer.
 
+mod answer;
+mod approval;
+mod conversation;
+mod history;
 #[cfg(feature = "mcp")]
 mod mcp;
+mod output;
+mod partial;
+mod saved;
 mod tool;
 mod toolbox;
+mod turns;
+mod updates;
 
 use std::fmt;
 
-use reflow_core::{Context, Error, Hint, Name, Node, Result, Retry};
+use reflow_core::{Context, Hint, Name, Node, NodeExt, Result, Retry};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
 
+use answer::Answer;
+use approval::Approvals;
+pub use approval::Decision;
+pub use conversation::Conversation;
+use history::History;
 #[cfg(feature = "mcp")]
 pub use mcp::McpServer;
 #[cfg(feature = "mcp-server")]
 pub use mcp::McpService;
 pub use tool::AgentTool;
-use toolbox::{Outcome, Toolbox};
+use toolbox::Toolbox;
+use turns::Run;
+pub use updates::{Update, updates};
 
-use crate::{ErrorClass, Message, Model, ModelError, Prompt, Request, prompt::Asker};
-
-/// Models do end a turn with nothing, above all after a tool's result. The same request would get
-/// the same reply.
-const GO_ON: &str = "Your reply was empty. Go on, or give your answer.";
+use crate::{Model, Prompt, ToolCall, prompt::Asker, schema::Shape};
 
 /// A node that gives a task to a model, runs the tools that it asks for, and returns its answer.
 ///
 /// A step is one model call and that reply's tool calls. These run concurrently, 32 at most, and
 /// their results go back in the model's order. A tool's error goes back as text; only an
 /// interruption stops the agent. Dropping the agent drops the calls under way.
+///
+/// In a job it saves each reply and each result, and a later attempt goes on from them.
 #[must_use]
-pub struct Agent {
+pub struct Agent<T = String> {
     asker: Asker,
+    answer: Answer<T>,
+    corrections: u32,
+    approvals: Approvals,
     tools: Vec<AgentTool>,
     #[cfg(feature = "mcp")]
     servers: Vec<McpServer>,
@@ -49,8 +68,25 @@ pub struct StepLimit {
 impl Agent {
     /// An agent with this name that asks `model`.
     pub fn new(name: impl Into<Name>, model: impl Into<Model>) -> Self {
+        Self::asking(name.into(), model.into(), None)
+    }
+}
+
+impl<T> Agent<T> {
+    /// An agent whose answer is a `T`, read and checked as an [`Extract`](crate::Extract) does.
+    pub fn typed(name: impl Into<Name>, model: impl Into<Model>) -> Self
+    where
+        T: JsonSchema,
+    {
+        Self::asking(name.into(), model.into(), Some(Shape::new()))
+    }
+
+    fn asking(name: Name, model: Model, shape: Option<Shape<T>>) -> Self {
         Self {
-            asker: Asker::new(name.into(), model.into()),
+            asker: Asker::new(name, model),
+            answer: Answer { shape, validators: Vec::new() },
+            corrections: 2,
+            approvals: Approvals::default(),
             tools: Vec::new(),
             #[cfg(feature = "mcp")]
             servers: Vec::new(),
@@ -108,52 +144,61 @@ impl Agent {
         self
     }
 
-    async fn converse(&self, task: impl Prompt, tools: Toolbox<'_>, cx: &mut Context) -> Result<String> {
-        let Asker { model, system, retry, .. } = &self.asker;
-        let notes = self.asker.notes(cx);
-        let mut history = Vec::new();
-        for _ in 0..self.max_steps {
-            let system = system.render_boxed(cx).await?;
-            let mut request = Request::new(task.render(cx).await? + &notes).system(system);
-            request.messages.extend_from_slice(&history);
-            request.tools = tools.definitions();
+    /// Adds a check of the answer. Its error is shown to the model, so say what would be right.
+    pub fn validate(mut self, check: impl Fn(&T) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.answer.validators.push(Box::new(check));
+        self
+    }
 
-            let reply = cx.call_with_retry(model, request, retry.clone()).await?;
-            let answers = match (reply.calls(), &self.reminder) {
-                ([], None) if !reply.text().trim().is_empty() => return Ok(reply.into_text()),
-                ([], None) if matches!(history.last(), Some(Message::User(_))) => {
-                    return Err(ModelError::new(ErrorClass::Malformed, "it was empty twice in a row").classed());
-                }
-                ([], None) => vec![Message::User(GO_ON.into())],
-                ([], Some(reminder)) => vec![Message::User(reminder.clone())],
-                (calls, _) => match tools.run(calls, cx).await? {
-                    Outcome::Answered(answers) => answers,
-                    Outcome::Ended(output) => return Ok(output),
-                },
-            };
-            history.push(Message::Assistant(reply));
-            history.extend(answers);
-        }
-        Err(Error::permanent(StepLimit { steps: self.max_steps }))
+    /// Sets how often the model may correct an answer that was refused. The default is 2.
+    pub fn corrections(mut self, corrections: u32) -> Self {
+        self.corrections = corrections;
+        self
+    }
+
+    /// Makes these calls [need approval](AgentTool::needs_approval), of any tool or MCP server.
+    pub fn needs_approval_if(mut self, applies: impl Fn(&ToolCall) -> bool + Send + Sync + 'static) -> Self {
+        self.approvals.rules.push(Box::new(applies));
+        self
+    }
+
+    /// Sets who decides on calls that need approval, outside a job. If it fails, the call does not run.
+    pub fn approver(mut self, approver: impl Node<ToolCall, Decision> + 'static) -> Self {
+        self.approvals.approver = Some(approver.boxed());
+        self
     }
 }
 
-impl<P: Prompt> Node<P, String> for Agent {
-    async fn act(&self, task: P, cx: &mut Context) -> Result<String> {
+impl<T: DeserializeOwned + Send> Agent<T> {
+    /// The agent as a node that answers the end of a conversation, and gives it back with all that
+    /// was said on the way.
+    pub fn chat(self) -> impl Node<Conversation, (T, Conversation)> {
+        Chat(self)
+    }
+
+    async fn converse(&self, task: &impl Prompt, history: &mut History<'_>, cx: &mut Context) -> Result<T> {
         cx.attribute("gen_ai.operation.name", "invoke_agent");
         cx.attribute("gen_ai.agent.name", self.asker.name.clone());
-        cx.attribute("gen_ai.provider.name", self.asker.model.provider_name());
+        if let Some(provider) = self.asker.model.provider_name() {
+            cx.attribute("gen_ai.provider.name", provider);
+        }
         let tools = self.tools.iter();
         #[cfg(feature = "mcp")]
         let sessions = mcp::connect(&self.servers, &self.tools, cx).await?;
         #[cfg(feature = "mcp")]
         let tools = tools.chain(sessions.iter().flat_map(|session| &session.tools));
 
-        let toolbox = Toolbox::new(tools.collect())?;
-        let answer = self.converse(task, toolbox, cx).await;
+        let run = Run::new(self, Toolbox::new(tools.collect())?, history, cx)?;
+        let answer = Box::pin(run.answer(task, cx)).await;
         #[cfg(feature = "mcp")]
         futures::future::join_all(sessions.into_iter().map(mcp::Session::close)).await;
         answer
+    }
+}
+
+impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Agent<T> {
+    async fn act(&self, task: P, cx: &mut Context) -> Result<T> {
+        self.converse(&task, &mut History::default(), cx).await
     }
 
     fn name(&self) -> Name {
@@ -161,7 +206,25 @@ impl<P: Prompt> Node<P, String> for Agent {
     }
 }
 
-impl fmt::Debug for Agent {
+struct Chat<T>(Agent<T>);
+
+impl<T: DeserializeOwned + Send> Node<Conversation, (T, Conversation)> for Chat<T> {
+    async fn act(&self, mut conversation: Conversation, cx: &mut Context) -> Result<(T, Conversation)> {
+        let question = conversation.question()?;
+        let mut history = History::after(question.earlier, conversation.outgrown);
+        let answer = self.0.converse(&question, &mut history, cx).await?;
+        let History { steps, outgrown, .. } = history;
+        conversation.messages.extend(steps);
+        conversation.outgrown = outgrown;
+        Ok((answer, conversation))
+    }
+
+    fn name(&self) -> Name {
+        self.0.asker.name.clone()
+    }
+}
+
+impl<T> fmt::Debug for Agent<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut agent = f.debug_struct("Agent");
         agent.field("name", &self.asker.name).field("model", &self.asker.model).field("tools", &self.tools);

@@ -3,9 +3,17 @@
 use std::collections::HashSet;
 
 use futures::future::join_all;
-use reflow_core::{Context, Error, ErrorKind, Result};
+use reflow_core::{Context, Error, ErrorKind, NodeExt, Result};
+use serde::de::DeserializeOwned;
 
-use super::AgentTool;
+use super::{
+    AgentTool,
+    answer::Answer,
+    approval::{Approvals, Gate},
+    output::Output,
+    saved::{Saved, Thread},
+    updates::Feed,
+};
 use crate::{Message, ToolCall, ToolDefinition};
 
 const MOST_AT_ONCE: usize = 32;
@@ -18,9 +26,17 @@ pub(super) fn fits_a_name(character: char) -> bool {
 /// The tools of one run of an agent.
 pub(super) struct Toolbox<'a>(Vec<&'a AgentTool>);
 
-pub(super) enum Outcome {
-    Answered(Vec<Message>),
-    Ended(String),
+/// What the calls of one reply share.
+pub(super) struct Turn<'a> {
+    pub thread: &'a Thread,
+    pub feed: &'a Feed,
+    pub approvals: &'a Approvals,
+}
+
+/// Whether a tool's error goes to the model. Told of endless recursion, it would only try that
+/// again at every level.
+pub(super) fn is_told(error: &Error) -> bool {
+    !error.is_interruption() && error.kind() != ErrorKind::TooDeep
 }
 
 impl<'a> Toolbox<'a> {
@@ -42,24 +58,43 @@ impl<'a> Toolbox<'a> {
         self.0.iter().map(|tool| tool.definition.clone()).collect()
     }
 
-    pub async fn run(&self, calls: &[ToolCall], cx: &mut Context) -> Result<Outcome> {
-        let mut answers = Vec::with_capacity(calls.len());
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Gives a result for every call, and the agent's answer if one of them ends it.
+    pub async fn run<T: DeserializeOwned + Send>(
+        &self,
+        calls: &[ToolCall],
+        turn: &Turn<'_>,
+        answer: &Answer<T>,
+        cx: &mut Context,
+    ) -> Result<(Vec<Message>, Option<T>)> {
+        let (mut results, mut ending) = (Vec::with_capacity(calls.len()), None);
+        let failed = |call: &ToolCall, why: String| Message::Tool { id: call.id.clone(), output: Err(why) };
         for group in self.groups(calls) {
+            if ending.is_some() {
+                // A conversation may go on, and providers want every call answered.
+                results.extend(group.iter().map(|call| failed(call, "not run: the task had ended".into())));
+                continue;
+            }
             let mut fork = cx.fork(group.len());
-            let runs: Vec<_> = group.iter().zip(fork.iter_mut()).map(|(call, cx)| self.call(call, cx)).collect();
+            let runs = Vec::from_iter(group.iter().zip(fork.iter_mut()).map(|(call, cx)| self.call(call, turn, cx)));
             for (call, output) in group.iter().zip(join_all(runs).await) {
                 let output = match output {
                     Ok(output) if self.find(call).is_some_and(|tool| tool.ends_agent) => {
-                        return Ok(Outcome::Ended(output));
+                        answer.read(&output.text).map(|answer| ending = Some(answer)).map(|()| output)
                     }
-                    // Told of endless recursion, a model would only try it again at every level.
-                    Err(error) if error.is_interruption() || error.kind() == ErrorKind::TooDeep => return Err(error),
+                    Err(error) if !is_told(&error) => return Err(error),
                     output => output.map_err(|error| error.to_string()),
                 };
-                answers.push(Message::Tool { id: call.id.clone(), output });
+                match output {
+                    Ok(output) => results.extend(output.into_messages(call.id.clone())),
+                    Err(why) => results.push(failed(call, why)),
+                }
             }
         }
-        Ok(Outcome::Answered(answers))
+        Ok((results, ending))
     }
 
     /// The calls in order, in groups that may run at once.
@@ -73,9 +108,13 @@ impl<'a> Toolbox<'a> {
         self.0.iter().copied().find(|tool| tool.definition.name == call.name)
     }
 
-    async fn call(&self, call: &ToolCall, cx: &mut Context) -> Result<String> {
+    async fn call(&self, call: &ToolCall, turn: &Turn<'_>, cx: &mut Context) -> Result<Output> {
         if let Some(tool) = self.find(call) {
-            return cx.run(&tool.node, call.clone()).await;
+            let thread = if tool.is_saved { turn.thread.then(call)? } else { Thread::default() };
+            let keep = |error: &Error| is_told(error).then(|| error.to_string());
+            let node = (&tool.node).wrap(Gate(turn.approvals, tool));
+            let node = node.wrap(Saved { thread, keep, restore: Error::permanent });
+            return cx.run(&node.with_options(|_| turn.feed.muted()), call.clone()).await;
         }
         let known: Vec<_> = self.0.iter().map(|tool| tool.definition.name.as_str()).collect();
         let error = Error::permanent(format!("there is no tool `{}`; the tools are {known:?}", call.name));

@@ -17,6 +17,7 @@ pub(super) struct Fault {
     pub detail: String,
     pub wait: Option<Duration>,
     pub should_retry: Option<bool>,
+    pub is_overload: bool,
 }
 
 /// `began` says whether any of the reply had arrived.
@@ -34,7 +35,7 @@ pub(super) fn classify(error: &ProviderError, began: bool) -> Fault {
         ProviderError::Provider(detail) => (ErrorClass::Unavailable, detail.clone()),
         error => (ErrorClass::BadRequest, error.to_string()),
     };
-    Fault { class, detail, wait: None, should_retry: None }
+    Fault { class, detail, wait: None, should_retry: None, is_overload: false }
 }
 
 fn transport(error: &http_client::Error, began: bool) -> (ErrorClass, String) {
@@ -94,7 +95,11 @@ fn answered(response: &ProviderResponseError) -> Fault {
     if let Some(id) = &response.provider_request_id {
         detail = format!("{detail} [request {id}]");
     }
-    Fault { class, detail, wait, should_retry }
+    // A plain 500 may be this request's doing, and slowing down would not help.
+    let is_busy = matches!(status.or(framed), Some(503 | 529))
+        || codes.iter().any(|code| code.as_str().is_some_and(|code| code.contains("overloaded")));
+    let is_overload = class == ErrorClass::RateLimited || (class == ErrorClass::Unavailable && is_busy);
+    Fault { class, detail, wait, should_retry, is_overload }
 }
 
 fn by_status(status: u16) -> Option<ErrorClass> {

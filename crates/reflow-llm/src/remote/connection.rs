@@ -172,9 +172,9 @@ impl Connection {
 
     /// Classes rig's error. It is not kept as a source, since a server may echo the key in it.
     pub fn failed(&self, error: &ProviderError, began: bool) -> ModelError {
-        let Fault { class, detail, wait, should_retry } = classify(error, began);
+        let Fault { class, detail, wait, should_retry, is_overload } = classify(error, began);
         let mut error = self.error(class, &detail);
-        error.should_retry = should_retry;
+        (error.should_retry, error.is_overload) = (should_retry, is_overload);
         match wait {
             Some(wait) => error.retry_after(wait),
             None => error,
@@ -185,7 +185,10 @@ impl Connection {
         let secrets = self.secrets.iter().map(String::as_str);
         let detail: String = redact(detail.trim(), secrets).chars().take(LONGEST_DETAIL).collect();
         let origin = self.api_base.origin().ascii_serialization();
-        ModelError::new(class, format!("{detail} ({} at {origin})", self.spec))
+        let mut error = ModelError::new(class, format!("{detail} ({} at {origin})", self.spec));
+        // Only the server's own word makes an outage an overload.
+        error.is_overload &= class == ErrorClass::RateLimited;
+        error
     }
 }
 

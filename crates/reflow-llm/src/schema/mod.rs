@@ -23,7 +23,7 @@ pub(crate) struct Shape<T> {
     pub schema: Value,
     /// Whether a reply need not fit the schema.
     pub is_lenient: bool,
-    wrapped: bool,
+    pub wrapped: bool,
     validator: OnceLock<Result<Validator, String>>,
     of: PhantomData<fn() -> T>,
 }
@@ -55,6 +55,12 @@ impl<T: DeserializeOwned> Shape<T> {
         self.schema.get("type").is_none_or(|kind| kind == "object")
     }
 
+    /// For the system prompt: even a provider that enforces a schema may not show it to the model.
+    pub fn instruction(&self) -> String {
+        let kind = if self.wants_an_object() { "object" } else { "value" };
+        format!("Reply with one JSON {kind} that fits this schema, and nothing else:\n{}", self.schema)
+    }
+
     /// Reads by serde alone. The error is written for the model, and names the field at fault.
     pub fn read(&self, json: &Value) -> Result<T, String> {
         let read = |json| serde_path_to_error::deserialize(json).map_err(|error| error.to_string());
@@ -66,6 +72,11 @@ impl<T: DeserializeOwned> Shape<T> {
             _ => read(json),
         }
     }
+}
+
+/// What a model is told of JSON that was refused.
+pub(crate) fn correction(reason: &str) -> String {
+    format!("That reply was refused: {reason}\nReply again with the corrected JSON alone.")
 }
 
 /// The value in an object that wraps one.

@@ -1,10 +1,15 @@
 //! reflow-llm through its public API.
 
 mod agent;
+mod answers;
+mod approvals;
+mod composed;
+mod conversations;
 mod costs;
 mod embeddings;
 mod extract;
 mod framing;
+mod jobs;
 #[cfg(all(feature = "mcp", target_os = "linux"))]
 mod mcp;
 #[cfg(all(feature = "mcp", target_os = "linux"))]

@@ -204,3 +204,18 @@ async fn the_typescript_client_lists_and_calls_a_served_graph() {
         assert_eq!(serde_json::from_slice::<Vec<Value>>(&output.stdout).unwrap(), expected, "{server}");
     }
 }
+
+#[tokio::test]
+async fn a_picture_is_served_and_reaches_the_calling_model() {
+    let (url, server) = listen(McpService::new("house").tool(crate::conversations::camera())).await;
+    let (agent, script) = caller(McpServer::url("house", url), Reply::call("camera", json!({})));
+    run(&agent, "go").await.unwrap();
+    assert_eq!(script.requests()[1].messages[3], reflow_llm::Message::Attachment(crate::conversations::picture()));
+    server.abort();
+}
+
+#[tokio::test]
+async fn a_tool_that_needs_approval_is_not_served() {
+    let (_, server) = listen(McpService::new("travel").tool(weather().needs_approval())).await;
+    assert!(server.await.unwrap().unwrap_err().to_string().contains("needs approval"));
+}

@@ -14,7 +14,7 @@ use super::stage::Step;
 use super::work::{Attempt, Models, Work};
 use super::{Options, StageNode, StageOutput};
 use crate::diagnostic::Problems;
-use crate::generator::{Source, connect, replay};
+use crate::generator::{Replay, Source, connect};
 use crate::model::{Agent, Definition, Format, Stage, Tool};
 use crate::{Generator, Loader};
 
@@ -104,7 +104,7 @@ impl<'a> Compiler<'a> {
             registered.map(|name| self.loader.tools.get(name).cloned().or_else(|| self.unregistered("tool", name)));
         let registered = registered.collect::<Option<_>>()?;
         let (model, price): (Models, _) = match self.options.model.clone() {
-            Some(model) => (Arc::new(move || model.clone()), [0.0; 2]),
+            Some(model) => (Arc::new(move |_| model.clone()), [0.0; 2]),
             None => {
                 let generator = self.generator(agent)?;
                 (self.connect(&generator, stage, agent)?, generator.price().unwrap_or_default())
@@ -141,7 +141,8 @@ impl<'a> Compiler<'a> {
                     self.problems.error(&agent.at, format!("the replay file has no replies for `{}`", stage.name));
                     return None;
                 };
-                return Some(Arc::new(move || replay(&replies)));
+                let replies = Arc::<[_]>::from(replies);
+                return Some(Arc::new(move |first| Replay { replies: replies.clone(), first }.into()));
             }
         };
         let api_base = variable("GENERATOR_API_BASE").filter(|_| self.definition.format == Format::Nerve);
@@ -154,7 +155,7 @@ impl<'a> Compiler<'a> {
                 connected.map_err(|error| self.problems.error(&agent.at, error.to_string())).ok()
             });
         let model = model.clone()?;
-        Some(Arc::new(move || model.clone()))
+        Some(Arc::new(move |_| model.clone()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! One attempt of one agent: its variables, and what its tools do.
 
 use std::io;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -25,6 +26,8 @@ pub(super) struct Session {
     /// Why the agent gave up.
     pub failure: Mutex<Option<String>>,
 
+    /// How many steps the agent has begun.
+    pub steps: AtomicUsize,
     /// Fixed when the agent starts, so that it cannot move its jail.
     files: std::sync::OnceLock<Files>,
 }
@@ -64,7 +67,14 @@ impl Session {
     pub fn open(work: Arc<Work>, input: StageInput) -> Result<Arc<Self>> {
         let thoughts = input.results.values().flat_map(|result| result.thoughts.clone()).collect();
         let output = Mutex::new(StageOutput { thoughts, ..StageOutput::default() });
-        let session = Arc::new(Self { work, input, output, failure: Mutex::default(), files: Default::default() });
+        let session = Arc::new(Self {
+            work,
+            input,
+            output,
+            failure: Mutex::default(),
+            steps: 0.into(),
+            files: Default::default(),
+        });
         let actor = session.work.agent.actor.as_ref();
         let paths = |templates: Option<&Vec<JailPath>>| -> Result<Vec<String>> {
             templates.into_iter().flatten().map(|root| session.render_path(root)).collect()

@@ -3,10 +3,11 @@
 use std::fmt::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use reflow_core::{Context, Error, Name, Node, Result};
-use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell};
+use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Settled};
+use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell, StepLimit};
 use serde_json::Value;
 
 use super::meter::Meter;
@@ -23,8 +24,8 @@ const MCP_TIMEOUT: Duration = Duration::from_secs(300);
 /// The step that asks for a stage's declared outputs.
 const OUTPUTS: &str = "outputs";
 
-/// Gives the model for one attempt. A replay starts from its first reply each time.
-pub(super) type Models = Arc<dyn Fn() -> Model + Send + Sync>;
+/// Gives the model for a conversation that follows this many replies of one attempt.
+pub(super) type Models = Arc<dyn Fn(usize) -> Model + Send + Sync>;
 
 /// What stays the same from one attempt at a stage to the next.
 pub(super) struct Work {
@@ -56,13 +57,17 @@ impl Node<StageInput, StageOutput> for Attempt {
 impl Session {
     /// The agent acts within this attempt's step, and has none of its own.
     async fn converse(self: &Arc<Self>, cx: &mut Context) -> Result<StageOutput> {
-        let (Work { wanted, agent, .. }, model) = (&*self.work, (self.work.model)());
+        let Work { wanted, agent, model, .. } = &*self.work;
         let mut summary = String::new();
         if wanted.0.is_empty() || !agent.tools.is_empty() {
-            summary = self.agent(model.clone()).act(Task(self.clone()), cx).await?;
-        }
-        if let Some(reason) = lock(&self.failure).take() {
-            return Err(Error::permanent(format!("the agent gave up: {reason}")));
+            // A dead end is turned down, so that a job forgets the turns that led there and can start over.
+            let judged =
+                self.agent(model(0)).catch().with_settle(|ending, _| match (ending?, lock(&self.failure).take()) {
+                    (Err(error), _) if error.downcast_ref::<StepLimit>().is_some() => Err(error),
+                    (Ok(_), Some(reason)) => Err(Error::permanent(format!("the agent gave up: {reason}"))),
+                    (ending, _) => Ok(Settled::Done(ending)),
+                });
+            summary = judged.perform(Task(self.clone()), cx).await??;
         }
         if wanted.0.is_empty() {
             return Ok(StageOutput { summary, ..lock(&self.output).clone() });
@@ -78,7 +83,7 @@ impl Session {
                 wanted.names()
             );
         }
-        let check = wanted.clone();
+        let (check, model) = (wanted.clone(), model(self.steps.load(Ordering::Relaxed)));
         let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).lenient().system(System(self.clone()));
         let given = cx.run(&extract.validate(move |given| check.take(given).map(drop)), task).await?;
         Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..StageOutput::default() })
@@ -111,12 +116,19 @@ impl Session {
             Tool::Registered(_) => return None,
         };
         let tool = AgentTool::with_schema(description, spec.schema(), Call(self.clone(), position));
+        let tool = if changes_session(spec) { tool.unsaved() } else { tool };
         Some(match (ends_actor(spec), only_reads) {
             (true, _) => tool.ends_agent(),
             (false, true) => tool,
             (false, false) => tool.exclusive(),
         })
     }
+}
+
+/// Whether all that it does is to the session, which a resumed agent must build again.
+fn changes_session(tool: &Tool) -> bool {
+    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail))
+        || matches!(tool, Tool::Declared(declared) if declared.command.is_none())
 }
 
 fn ends_actor(tool: &Tool) -> bool {
@@ -180,8 +192,14 @@ impl Prompt for System {
 struct Task(Arc<Session>);
 
 impl Prompt for Task {
+    /// Its text may hold the time, or what a command prints.
+    fn key(&self) -> Option<String> {
+        Fingerprint::of(&self.0.input).ok().map(|input| input.to_string())
+    }
+
     async fn render(&self, cx: &mut Context) -> Result<String> {
-        let Session { work, input, .. } = &*self.0;
+        let Session { work, input, steps, .. } = &*self.0;
+        steps.fetch_add(1, Ordering::Relaxed);
         match (&work.agent.actor, &input.task) {
             (Some(actor), Some(task)) if !actor.task_has_placeholder => Ok(task.clone()),
             (Some(actor), _) => self.0.render_prompt(&actor.task, cx).await,

@@ -1,8 +1,10 @@
 use std::sync::{Arc, Mutex};
 
 use futures::future::BoxFuture;
-use reflow_llm::{Reply, Scripted};
-use reflow_workflow::{Answers, Input, Loader, Options, Question, Status, User};
+use reflow_core::{NodeExt, node};
+use reflow_llm::{ErrorClass, ModelError, Reply, Scripted};
+use reflow_outbox::{Kind, Outbox, Router};
+use reflow_workflow::{Answers, Input, Loader, Options, Question, Report, Status, User};
 use serde_json::json;
 
 use crate::support::{Folder, assert_failed, assert_has, example, in_environment, report, statuses, task};
@@ -167,4 +169,48 @@ async fn the_release_notes_example_runs_with_no_model() {
     let definition = Loader::new().load(example("release-notes")).unwrap();
     let report = report(&Loader::new(), &definition, Options::new(), Input::new()).await;
     assert_has(report.outputs["announcement"].as_str().unwrap(), "export as SVG");
+}
+
+/// The outputs of each of two attempts at one job, or why it failed.
+async fn two_attempts(folder: &Folder, options: impl Fn() -> Options) -> Vec<Result<serde_json::Value, String>> {
+    const RUN: Kind<(), Report> = Kind::new("run");
+    let outbox = Outbox::open(&folder.path("jobs.db").to_string_lossy()).await.unwrap();
+    let (id, mut endings) = (outbox.enqueue(RUN.job(()).attempts(1)).await.unwrap(), Vec::new());
+    for _ in 0..2 {
+        if !endings.is_empty() {
+            outbox.resend(id).await.unwrap();
+        }
+        let workflow = Loader::new().compile(&folder.load(), options().directory(folder.root())).unwrap();
+        let router = Router::new().route(RUN, node(|()| Input::new()).then(workflow));
+        let job = outbox.run(id, &router, std::future::pending::<()>()).await.unwrap();
+        endings
+            .push(job.output(RUN).map(|report| json!(report.value.outputs)).map_err(|_| job.cause().unwrap().into()));
+    }
+    endings
+}
+
+const KEEPS_NOTES: &str = "agent: Work.\ntask: 'go {{ range(99999) | random }}'\nusing: [reasoning, task]\ntools:
+- {name: keep, description: Keeps, arguments: [{name: answer, description: It}]}
+- {name: mark, description: Marks, tool: 'echo x >> marks'}";
+
+#[tokio::test]
+async fn a_resumed_actor_has_its_notes_and_variables_and_repeats_no_command() {
+    let calls = Reply::call("think", json!({"thought": "hm"})).and_call("keep", json!({"answer": "42"}));
+    let script = Scripted::new([calls.and_call("mark", json!({}))])
+        .then_fail(ModelError::new(ErrorClass::Quota, "no credit"))
+        .then(Reply::call("task_complete_success", json!({})));
+    let folder = Folder::agent(KEEPS_NOTES);
+    let endings = two_attempts(&folder, || Options::new().model(script.clone())).await;
+    assert_eq!((endings[0].is_err(), &endings[1]), (true, &Ok(json!({"answer": "42"}))));
+    assert_eq!(
+        (script.requests()[2].system.as_str(), folder.read("marks")),
+        ("Work.\n\nNotes so far:\n- hm", "x\n".into())
+    );
+}
+
+#[tokio::test]
+async fn an_actor_that_gave_up_starts_over() {
+    let script = Scripted::new(["task_failed", "task_complete_success"].map(|tool| Reply::call(tool, json!({}))));
+    let endings = two_attempts(&Folder::agent(KEEPS_NOTES), || Options::new().model(script.clone())).await;
+    assert!(endings[0].as_ref().unwrap_err().contains("gave up") && endings[1].is_ok(), "{endings:?}");
 }

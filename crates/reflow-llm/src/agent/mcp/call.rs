@@ -15,6 +15,10 @@ use rmcp::{
 use serde_json::Value;
 
 use super::McpServer;
+use crate::{
+    Attachment,
+    agent::output::{Output, attach},
+};
 
 /// Progress extends a call to this at most, unless the timeout is longer.
 const LONGEST_CALL: Duration = Duration::from_secs(3600);
@@ -47,20 +51,20 @@ impl Remote {
     }
 }
 
-impl Tool<Value, String> for Remote {
-    async fn call(&self, arguments: Value, _: &mut Context) -> Result<String> {
+impl Tool<Value, Output> for Remote {
+    async fn call(&self, arguments: Value, _: &mut Context) -> Result<Output> {
         let mut params = CallToolRequestParams::new(self.name.clone());
         params.arguments = serde_json::from_value(arguments)?;
         let fault = |what: &str| Err(format!("the MCP server `{}` {what}", self.server.name).into());
         for _ in 0..ROUNDS {
             match self.send(params.clone()).await {
                 Ok(ServerResult::CallToolResult(result)) if result.is_error == Some(true) => {
-                    return Err(text(result).into());
+                    return Err(output(result).text.into());
                 }
-                Ok(ServerResult::CallToolResult(result)) => return Ok(text(result)),
+                Ok(ServerResult::CallToolResult(result)) => return Ok(output(result)),
                 // What a result with no content decodes as.
-                Ok(ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_)) => return Ok(String::new()),
-                Ok(ServerResult::CustomResult(result)) if has_only_meta(&result.0) => return Ok(String::new()),
+                Ok(ServerResult::EmptyResult(_) | ServerResult::TaskAckResult(_)) => return Ok(Output::default()),
+                Ok(ServerResult::CustomResult(result)) if has_only_meta(&result.0) => return Ok(Output::default()),
                 Ok(ServerResult::InputRequiredResult(more)) => {
                     if more.input_requests.is_some_and(|requests| !requests.is_empty()) {
                         return fault("asks for input, which an agent cannot give");
@@ -97,21 +101,28 @@ fn has_only_meta(result: &Value) -> bool {
     result.as_object().is_some_and(|fields| fields.keys().all(|key| key == "_meta"))
 }
 
-fn text(result: CallToolResult) -> String {
+fn output(result: CallToolResult) -> Output {
+    let mut files = Vec::new();
+    let mut file = |data: &str, what: &str| match Attachment::from_base64(data) {
+        Ok(file) => attach(file, &mut files),
+        Err(_) => format!("({what}, not shown)"),
+    };
     let parts = result.content.into_iter().map(|block| match block {
         ContentBlock::Text(block) => block.text,
         ContentBlock::ResourceLink(link) => link.uri,
         ContentBlock::Resource(embedded) => match embedded.resource {
             ResourceContents::TextResourceContents { text, .. } => text,
+            ResourceContents::BlobResourceContents { blob, .. } => file(&blob, "a binary resource"),
             _ => "(a binary resource, not shown)".into(),
         },
-        _ => "(an image or a sound, not shown)".into(),
+        ContentBlock::Image(image) => file(&image.data, "an image"),
+        _ => "(a sound, not shown)".into(),
     });
     let mut parts: Vec<_> = parts.collect();
     if let Some(data) = result.structured_content.filter(|data| !parts.iter().any(|part| repeats(part, data))) {
         parts.push(data.to_string());
     }
-    parts.join("\n")
+    Output { text: parts.join("\n"), files, note: None }
 }
 
 /// Servers are asked to repeat their data as text. Many wrap a text in an object of one field.

@@ -202,7 +202,8 @@ pub(super) async fn connect(servers: &[McpServer], own: &[AgentTool], cx: &mut C
             let peer = session.service.peer().clone();
             let remote = Remote { server: server.clone(), peer, name: tool.name.into_owned(), alias: alias.into() };
             let schema = Arc::unwrap_or_clone(tool.input_schema).into();
-            session.tools.push(AgentTool::with_schema(tool.description.unwrap_or_default(), schema, remote));
+            let description = tool.description.unwrap_or_default().into();
+            session.tools.push(AgentTool::reading(description, schema, remote, |arguments| Ok(arguments.clone()), Ok));
         }
         session
     };

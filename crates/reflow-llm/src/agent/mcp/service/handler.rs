@@ -3,19 +3,19 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use futures::future::{Either, select};
-use reflow_core::{Context, Name, Observer, Result, RunOptions, Step};
+use reflow_core::{Context, Error, Name, Observer, Result, RunOptions, Step};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-        PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
+        PaginatedRequestParams, ProgressNotificationParam, ResourceContents, ServerCapabilities, ServerConfig, Tool,
     },
     service::RequestContext,
 };
 use serde_json::Value;
 use tokio::sync::{Notify, RwLock};
 
-use crate::{AgentTool, ToolCall, agent::toolbox::Toolbox};
+use crate::{AgentTool, Attachment, ToolCall, agent::toolbox::Toolbox};
 
 const BETWEEN_REPORTS: Duration = Duration::from_secs(1);
 
@@ -30,6 +30,9 @@ pub(super) struct Handler {
 impl Handler {
     pub fn new(name: Name, tools: Vec<AgentTool>) -> Result<Self> {
         Toolbox::new(tools.iter().collect())?;
+        if let Some(tool) = tools.iter().find(|tool| tool.needs_approval) {
+            return Err(Error::permanent(format!("`{}` needs approval, which a server cannot ask for", tool.name())));
+        }
         Ok(Self { name, tools: tools.into(), turn: Arc::default() })
     }
 
@@ -38,13 +41,23 @@ impl Handler {
             if tool.exclusive { Either::Left(self.turn.write().await) } else { Either::Right(self.turn.read().await) };
         match options.run(&tool.node, call).await {
             Ok(output) => {
-                let data = serde_json::from_str(&output.value).ok().filter(Value::is_object);
-                let mut result = CallToolResult::success(vec![ContentBlock::text(output.value)]);
+                let data = serde_json::from_str(&output.value.text).ok().filter(Value::is_object);
+                let mut result = CallToolResult::success(vec![ContentBlock::text(output.value.text)]);
+                result.content.extend(output.value.files.iter().zip(1..).map(block));
                 result.structured_content = data;
                 result
             }
             Err(failure) => CallToolResult::error(vec![ContentBlock::text(failure.error().to_string())]),
         }
+    }
+}
+
+fn block((file, number): (&Attachment, usize)) -> ContentBlock {
+    match file.media_type() {
+        kind if kind.starts_with("image/") => ContentBlock::image(file.base64(), kind),
+        kind => ContentBlock::resource(
+            ResourceContents::blob(file.base64(), format!("attachment:{number}")).with_mime_type(kind),
+        ),
     }
 }
 
