@@ -80,7 +80,17 @@ async fn version_1_of_paths_gives_a_wrapped_chain_its_own_step_also_in_a_nested_
     let output = first().run(&graph, 0).await.unwrap();
     assert_eq!(paths(output.trace()), ["chain", "chain/chain", "chain/chain/a", "chain/chain/b", "chain/c"]);
     assert_eq!((output.value, run(&graph, 0).await.unwrap().value), (3, 4));
-    assert_eq!(first().run(&moved(graph.boxed(), Way::Pool), 0).await.unwrap().value, 3);
+    assert_eq!(first().run(&moved(graph.boxed(), Way::Envelope), 0).await.unwrap().value, 3);
+}
+
+#[tokio::test]
+async fn under_version_1_of_paths_a_run_inside_a_step_does_not_renumber_its_calls() {
+    let graph = compose("body", probe("a"), async |a, n: u32, cx| {
+        let n = run(a, n).await?.value;
+        cx.run(a, n).await
+    });
+    let output = RunOptions::new().path_version(1).extension(()).run(&graph, 0).await.unwrap();
+    assert_eq!(paths(output.trace()), ["body", "body/a"]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -47,7 +47,13 @@ impl Scope {
 
 /// Where a run or a stream was made. It belongs to the step that first polls it; or else, as when
 /// it is spawned, to this one, unless that has ended.
-pub(crate) struct Birthplace(Option<Box<(Weak<Controls>, Option<Weak<Anchor>>, Option<u32>)>>);
+pub(crate) struct Birthplace(Option<Box<MadeIn>>);
+
+struct MadeIn {
+    controls: Weak<Controls>,
+    anchor: Option<Weak<Anchor>>,
+    stream: Option<u32>,
+}
 
 /// The step that a run or a stream belongs to. Empty if there is none, or it has no options.
 #[derive(Default)]
@@ -62,9 +68,10 @@ impl Birthplace {
     #[inline]
     pub fn here(stream: Option<&Name>) -> Self {
         let here = |Scope { controls, anchor }: &Scope| {
-            let number =
+            let stream =
                 anchor.as_ref().zip(stream).map(|(anchor, name)| anchor.number(Counted::Streams(name.clone()), 1));
-            Some(Box::new((Arc::downgrade(controls.as_ref()?), anchor.as_ref().map(Arc::downgrade), number)))
+            let (controls, anchor) = (Arc::downgrade(controls.as_ref()?), anchor.as_ref().map(Arc::downgrade));
+            Some(Box::new(MadeIn { controls, anchor, stream }))
         };
         Self(read(here).flatten())
     }
@@ -79,13 +86,15 @@ impl Birthplace {
     #[inline]
     pub fn around(&self) -> Around {
         let made_in = || {
-            let (controls, anchor, _) = self.0.as_deref()?;
+            let MadeIn { controls, anchor, .. } = self.0.as_deref()?;
             let anchor = anchor.as_ref().map_or(Some(None), |anchor| anchor.upgrade().map(Some))?;
             Some(Scope { controls: Some(controls.upgrade()?), anchor })
         };
+        // Under the first paths it has no number among the step's calls, and so no checkpoints of its own.
+        let adopts = |scope: &Scope| scope.controls.as_ref().is_none_or(|controls| !controls.has_first_paths);
         Around {
-            scope: read(Scope::clone).or_else(made_in).unwrap_or_default(),
-            stream: self.0.as_ref().and_then(|made| made.2),
+            scope: read(Scope::clone).or_else(made_in).filter(adopts).unwrap_or_default(),
+            stream: self.0.as_ref().and_then(|made| made.stream),
         }
     }
 }

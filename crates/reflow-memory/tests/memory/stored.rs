@@ -18,8 +18,11 @@ impl Tool<Vec<String>, Vec<Vec<f32>>> for Vowels {
     }
 }
 
-/// The namespaces of a fixture. Each record is given with its count of each vowel.
-fn contents() -> [(&'static str, Vec<(Record, [u8; 5])>); 2] {
+/// A record, with its count of each vowel.
+type Counted = (Record, [u8; 5]);
+
+/// The namespaces of a fixture.
+fn contents() -> [(&'static str, Vec<Counted>); 2] {
     let notes = vec![
         (Record::new("banana bread").with("author", "Ada").with("year", "1843"), [4, 1, 0, 0, 0]),
         (Record::new("banana bread").with("author", "Bob"), [4, 1, 0, 0, 0]),
