@@ -32,7 +32,11 @@ pub(super) fn decode(
         },
     });
     let calls: Vec<_> = calls.collect();
+    // Ollama's Responses API calls a reply `completed` even if the cap cut it short.
+    let is_at_cap =
+        connection.uses_responses && connection.spec.max_tokens.is_some_and(|cap| cost.output_tokens >= cap);
     let finish = match finish(&response).map_err(fail)? {
+        Finish::Stop | Finish::ToolCalls if is_at_cap => Ok(Finish::Length),
         Finish::ToolCalls if calls.is_empty() => Err("it stopped to call a tool, but named none"),
         Finish::Stop | Finish::ToolCalls if !obeys(choice, &calls) => Err("the model did not follow `tool_choice`"),
         Finish::Stop if !calls.is_empty() => Ok(Finish::ToolCalls),

@@ -2,13 +2,13 @@
 
 use futures::StreamExt;
 use reflow_core::{Event, RunOptions, events, run, tool_node};
-use reflow_llm::{Agent, ErrorClass::*, Request};
+use reflow_llm::{Agent, ErrorClass::*, Model, Request};
 use serde_json::{Value, json};
 
 use crate::{
-    ask, for_each_protocol,
+    ask, class, for_each_protocol,
     providers::fails,
-    server::{Answer, End, Protocol, Protocol::OpenAi, Server, chunk, response},
+    server::{Answer, End, OUTPUT_TOKENS, Protocol, Protocol::OpenAi, Server, chunk, response},
     weather,
 };
 
@@ -165,4 +165,11 @@ async fn each_providers_own_faults_get_their_class() {
     let refusal = response(json!([{"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}]), "stop");
     let frames = vec![Protocol::Responses.frame(json!({"type": "response.completed", "response": refusal}))];
     fails(Protocol::Responses, Answer { frames, ..OpenAi.begun(&[]) }, ContentFilter, 1).await;
+}
+
+#[tokio::test]
+async fn a_response_that_used_its_whole_cap_is_not_complete() {
+    let server = Server::start(Protocol::Responses, [Protocol::Responses.text(&["Half a"])]).await;
+    let model = Model::connect(server.spec(&format!("max_tokens={OUTPUT_TOKENS}"))).unwrap();
+    assert_eq!(class(&ask(model, "Hi").await.unwrap_err()), TokenCap);
 }
