@@ -19,14 +19,14 @@ const PRICE_PARAMETERS: [&str; 2] = ["input_cost_per_token", "output_cost_per_to
 /// A model, as a workflow file names it: `provider/model?key=value`, `provider://model`, or
 /// `replay/FILE` for replies read from a file.
 ///
-/// Its serde and `Debug` forms leave out an `api_key` parameter.
+/// Its serde and `Debug` forms leave out the parameters `api_key`, `header.*` and `query.*`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Generator {
     pub(crate) source: Source,
     /// Dollars for one input token and for one output token.
     price: Option<[f64; 2]>,
     #[serde(skip)]
-    pub(crate) key: Option<String>,
+    pub(crate) secrets: Vec<(String, String)>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,11 +52,11 @@ impl Generator {
             return Some(Self {
                 source: Source::Replay(Arc::new(read_replies(&folder.join(file), problems)?)),
                 price: None,
-                key: None,
+                secrets: Vec::new(),
             });
         }
         let (name, query) = written.split_once('?').unwrap_or((written, ""));
-        let (mut kept, mut key, mut price) = (Vec::new(), None, None::<[f64; 2]>);
+        let (mut kept, mut secrets, mut price) = (Vec::new(), Vec::new(), None::<[f64; 2]>);
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').map_or((pair, ""), |(name, value)| (name.trim(), value.trim()));
             match (PRICE_PARAMETERS.iter().position(|known| *known == name), value.parse::<f64>()) {
@@ -64,7 +64,7 @@ impl Generator {
                     price.get_or_insert_default()[side] = dollars
                 }
                 (Some(_), _) => problems.error(&text.at, format!("`{name}` must be a price in dollars")),
-                (None, _) if name == "api_key" => key = Some(value.to_owned()),
+                (None, _) if is_secret(name) => secrets.push((name.to_owned(), value.to_owned())),
                 (None, _) => kept.push(pair),
             }
         }
@@ -78,7 +78,7 @@ impl Generator {
             Err(error @ SpecError::UnknownProvider(_)) => problems.warn(&text.at, error.to_string()),
             Err(error) => problems.error(&text.at, error.to_string()),
         }
-        Some(Self { source: Source::Spec(spec), price, key })
+        Some(Self { source: Source::Spec(spec), price, secrets })
     }
 
     pub(crate) fn price(&self) -> Option<[f64; 2]> {
@@ -89,19 +89,23 @@ impl Generator {
     }
 }
 
+fn is_secret(parameter: &str) -> bool {
+    parameter == "api_key" || parameter.starts_with("header.") || parameter.starts_with("query.")
+}
+
 /// The spec's own parameters win over `reasoning` and `api_base`.
 pub(crate) fn connect(
     written: &str,
-    key: Option<&str>,
+    secrets: &[(String, String)],
     reasoning: Option<&str>,
     api_base: Option<&str>,
 ) -> Result<Model, SpecError> {
     let settings = [
-        ("api_key", key),
         ("reasoning", reasoning.filter(|_| !written.contains("reasoning="))),
         ("api_base", api_base.filter(|_| !written.contains("api_base=") && !written.contains('@'))),
     ];
-    let mut settings = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let settings = settings.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let mut settings = secrets.iter().map(|(name, value)| (&**name, &**value)).chain(settings);
     Model::connect(settings.try_fold(written.parse::<Spec>()?, |spec, (name, value)| spec.param(name, value))?)
 }
 

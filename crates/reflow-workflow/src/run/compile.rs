@@ -34,8 +34,11 @@ pub(super) struct Compiler<'a> {
     /// What conditions expect of each stage's outputs.
     expected: HashMap<(&'a str, &'a str), Expected>,
     /// Agents with the same generator share its connections, and its problem is reported once.
-    models: BTreeMap<[Option<String>; 3], Option<Model>>,
+    models: BTreeMap<Connection, Option<Model>>,
 }
+
+/// A spec, its secrets, and the level of reasoning.
+type Connection = (String, Vec<(String, String)>, Option<String>);
 
 fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
@@ -147,10 +150,10 @@ impl<'a> Compiler<'a> {
         let api_base = variable("GENERATOR_API_BASE").filter(|_| self.definition.format == Format::Nerve);
         let model = self
             .models
-            .entry([Some(written.clone()), generator.key.clone(), agent.reasoning.clone()])
+            .entry((written.clone(), generator.secrets.clone(), agent.reasoning.clone()))
             .or_insert_with(|| {
                 let connected =
-                    connect(written, generator.key.as_deref(), agent.reasoning.as_deref(), api_base.as_deref());
+                    connect(written, &generator.secrets, agent.reasoning.as_deref(), api_base.as_deref());
                 connected.map_err(|error| self.problems.error(&agent.at, error.to_string())).ok()
             });
         let model = model.clone()?;

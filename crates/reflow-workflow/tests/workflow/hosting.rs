@@ -76,7 +76,7 @@ async fn a_snapshot_and_stored_stage_outputs_resume_a_run_whose_files_are_gone()
 
 #[test]
 fn a_snapshot_is_versioned_and_holds_no_key() {
-    let agent = "task: x\ngenerator: openai/m?api_key=sk-one&temperature=0\nmcp: {s: {command: x, env: {OPENAI_API_KEY: sk-two}}}";
+    let agent = "task: x\ngenerator: openai/m?api_key=sk-one&header.x-key=sk-3&query.code=sk-4&temperature=0\nmcp: {s: {command: x, env: {OPENAI_API_KEY: sk-two}}}";
     let definition = Folder::agent(agent).load();
     let snapshot = serde_json::to_string(&definition).unwrap();
     assert!(!format!("{snapshot}{definition:?}").contains("sk-"));
