@@ -82,11 +82,11 @@ impl Prompt for Clock {
 
 /// Counts to `turns` with a tool that fails on 1, and answers with all that it was told.
 fn counter(work: &Arc<Work>, turns: usize) -> Agent {
-    let model = compose("model", work.clone(), async move |work, request: Request, cx| {
+    let model = compose("model", (work.clone(), turns), async |(work, turns), request: Request, cx| {
         let turn = request.messages.len() / 2;
         work.begin(format!("model {turn}")).await;
         cx.usage(USAGE);
-        Ok(match turn < turns {
+        Ok(match turn < *turns {
             true => Reply::call("count", json!({"value": turn})),
             false => Reply::new(String::from_iter(request.messages.iter().map(Message::text))),
         })
@@ -170,12 +170,16 @@ async fn a_retry_around_an_agent_goes_on_from_its_last_turn() {
 
 #[tokio::test]
 async fn an_agent_starts_over_when_a_later_step_refuses_its_answer() {
-    let script = Scripted::new([asks(), "Rain.".into(), "Sunny.".into()]);
+    let script =
+        Scripted::new([asks(), "Rain.".into(), Reply::call("weather", json!({"city": "Lima"})), "Sunny.".into()]);
     let judge = node(|text: String| text).with_settle(|text, _| {
         Ok(text?).map(|text| if text == "Sunny." { Settled::Done(text) } else { Settled::Retry })
     });
     assert_eq!(Desk::new().await.finish(forecaster(&script).then(judge).retry(2)).await.value, "Sunny.");
-    assert_eq!(script.requests()[2].messages.len(), 1);
+    assert_eq!(
+        (script.requests()[2].messages.len(), crate::agent::results(&script)),
+        (1, vec![Ok("sunny in Lima".into())])
+    );
 }
 
 #[tokio::test]

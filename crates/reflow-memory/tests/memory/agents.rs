@@ -1,7 +1,7 @@
 //! A memory around an agent, and as its tools.
 
 use reflow_core::prelude::*;
-use reflow_llm::{Agent, AgentTool, Message, Reply, Scripted};
+use reflow_llm::{Agent, AgentTool, Conversation, Message, Reply, Scripted};
 use reflow_memory::{Query, Shared, Store};
 use serde_json::json;
 
@@ -42,4 +42,18 @@ async fn an_agents_tools_reach_only_the_notes_of_the_runs_user() {
     assert_eq!(call("bob", "search", "tea").await.unwrap(), "[]");
     assert!(call("ada", "save", " ").await.unwrap_err().contains("blank"));
     assert!(call("", "search", "tea").await.unwrap_err().contains("per tag `user`"));
+}
+
+#[tokio::test]
+async fn a_chat_recalls_by_the_latest_text_and_its_answer_is_remembered() {
+    let store = Store::in_memory(Words::default()).await.unwrap();
+    put(&store, "notes", &["apples are red", "cars go fast"]).await;
+    let (notes, script) = (Shared::new(store.clone(), "notes"), Scripted::new(["they are ripe"]));
+    let chat = notes.remember(notes.recall(Agent::new("agent", script.clone()).chat()));
+
+    let earlier = Conversation::from(vec![Message::User("cars".into()), Message::Assistant("yes".into())]);
+    let (answer, _) = run(&chat, earlier.say("apples")).await.unwrap().value;
+    let task = script.requests()[0].messages[2].text().to_owned();
+    assert!(task.contains("apples are red") && !task.contains("cars"), "{task}");
+    assert_eq!(texts(&store, "notes", Query::new("ripe").limit(1)).await, [answer]);
 }

@@ -189,7 +189,7 @@ async fn two_attempts(folder: &Folder, options: impl Fn() -> Options) -> Vec<Res
     endings
 }
 
-const KEEPS_NOTES: &str = "agent: Work.\ntask: 'go {{ range(99999) | random }}'\nusing: [reasoning, task]\ntools:
+const KEEPS_NOTES: &str = "agent: Work.\ntask: 'go {{ range(9999) | list | random }}'\nusing: [reasoning, task]\ntools:
 - {name: keep, description: Keeps, arguments: [{name: answer, description: It}]}
 - {name: mark, description: Marks, tool: 'echo x >> marks'}";
 
@@ -213,4 +213,19 @@ async fn an_actor_that_gave_up_starts_over() {
     let script = Scripted::new(["task_failed", "task_complete_success"].map(|tool| Reply::call(tool, json!({}))));
     let endings = two_attempts(&Folder::agent(KEEPS_NOTES), || Options::new().model(script.clone())).await;
     assert!(endings[0].as_ref().unwrap_err().contains("gave up") && endings[1].is_ok(), "{endings:?}");
+}
+
+#[tokio::test]
+async fn a_resumed_actor_goes_on_in_its_replay_file() {
+    let workflow = "name: flow\nflow:\n  one: {generator: replay/replies.yml}";
+    let first = "one:\n- {call: mark}\n";
+    let folder = Folder::new(&[("workflow.yaml", workflow), ("one.yml", KEEPS_NOTES), ("replies.yml", first)]);
+    let endings = two_attempts(&folder, || {
+        let whole = first.to_owned() + "- {call: task_complete_success}";
+        std::fs::write(folder.path("replies.yml"), whole).unwrap();
+        Options::new()
+    });
+    let endings = endings.await;
+    assert!(endings[0].as_ref().unwrap_err().contains("no answer for call 2") && endings[1].is_ok(), "{endings:?}");
+    assert_eq!(folder.read("marks"), "x\n");
 }
