@@ -31,6 +31,10 @@ mod manual {
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/trace-page.md")]
+    mod trace_page {}
+
     #[doc = include_str!("../docs/go-reflow.md")]
     mod go_reflow {}
 }

@@ -12,7 +12,6 @@ mod target;
 mod terminal;
 mod trace;
 mod variables;
-mod view;
 
 use std::io::{self, Write};
 use std::process::ExitCode;

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
-use reflow_core::{Envelope, Step, Trace, Usage};
+use reflow_core::{Envelope, Step, Trace, TracePage, Usage};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use crate::Exit;
 use crate::args::{Format, Page};
 use crate::history::{Heading, History, Totals, trace_of};
 use crate::terminal::{self, print, print_json, print_table};
-use crate::{Exit, view};
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -84,7 +84,7 @@ pub async fn view(history: &History, run: &str, output: Option<PathBuf>, opens: 
     let is_the_source =
         file.canonicalize().is_ok_and(|file| Path::new(run).canonicalize().is_ok_and(|source| source == file));
     ensure!(!is_the_source, "the page would overwrite the trace {run}");
-    fs::write(&file, view::page(&name, &trace, heading.as_ref())?)
+    fs::write(&file, page(&trace, &name, heading).to_string())
         .with_context(|| format!("cannot write {}", file.display()))?;
     let file = std::path::absolute(file)?;
     print(terminal::one_line(file.display()))?;
@@ -92,6 +92,13 @@ pub async fn view(history: &History, run: &str, output: Option<PathBuf>, opens: 
         terminal::note(format_args!("no browser could be started ({error}): open the page yourself"));
     }
     Ok(Exit::Success)
+}
+
+fn page<'a>(trace: &'a Trace, name: &str, heading: Option<Heading>) -> TracePage<'a> {
+    let page = TracePage::new(trace);
+    let Some(Heading { run_id, workflow, status, task, .. }) = heading else { return page.title(name) };
+    let page = page.title(workflow).status(status.to_string()).note(format!("run {:.8}", run_id.to_string())).resumed();
+    task.into_iter().fold(page, TracePage::note)
 }
 
 /// A stored run's trace, or a file's.

@@ -30,6 +30,7 @@
 //! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
 //! | `journal` | no | Steps that are done once: what checkpoints, waits and caches stand on |
+//! | `html` | no | `Trace::to_html`: a trace as a page to open in a browser |
 //! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
 //! | `tracing` | no | A `tracing` span for every step |
 
@@ -45,6 +46,8 @@ mod executor;
 mod ext;
 mod failure;
 mod hint;
+#[cfg(feature = "html")]
+mod html;
 #[cfg(feature = "http")]
 mod http;
 mod journal;
@@ -88,6 +91,8 @@ pub use executor::MAX_DEPTH;
 pub use ext::NodeExt;
 pub use failure::Failure;
 pub use hint::Hint;
+#[cfg(feature = "html")]
+pub use html::TracePage;
 pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Wait};
 pub use name::Name;
 pub use node::{Node, Role, Settled};

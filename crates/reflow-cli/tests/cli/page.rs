@@ -1,104 +1,109 @@
-//! The trace page in headless Chromium.
+//! Writes the pages of some runs, and has `tests/page` use them in Chromium.
 
-use std::process::{Command, Stdio};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use futures::FutureExt;
 use reflow_core::prelude::*;
-use reflow_core::{Trace, Usage};
-use serde_json::{Value, json};
+use reflow_core::{Cost, Trace, TracePage, Usage};
+use reflow_llm::{Agent, AgentTool, RecordContent, Reply, Scripted};
+use serde_json::{Map, Value, json};
 
-use crate::project::{Process, Project, assert_has, service};
+use crate::gates::GATED;
+use crate::project::{Project, service};
 
 const MARKUP: &str = "</script><!--<script><img src=x onerror=\"document.title='run'\">";
 
-/// Opens the page of `trace` in a frame, and returns what `script` makes of it.
-fn drive(project: &Project, trace: &Trace, script: &str) -> Value {
-    project.write("trace.json", serde_json::to_vec(trace).unwrap());
-    project.reflow(&["trace", "view", "trace.json", "--output", "page.html", "--no-open"], 0);
-    project.write("driver.html", include_str!("driver.html").replace("SCRIPT", script));
-    let mut chromium = Command::new(service("REFLOW_TEST_CHROMIUM"));
-    (chromium.args(["--headless", "--no-sandbox", "--disable-gpu", "--allow-file-access-from-files", "--dump-dom"]))
-        .args(["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND"])
-        .arg(format!("--user-data-dir={}", project.path("chromium").display()))
-        .arg(project.path("driver.html"));
-    let dom = Process::spawn(chromium.stdout(Stdio::piped()).stderr(Stdio::piped())).ends_with(0).out;
-    let result = dom.split("<output>").nth(1).and_then(|rest| rest.split("</output>").next()).unwrap();
-    serde_json::from_str(&form_urlencoded::parse(result.as_bytes()).next().expect(&dom).0).unwrap()
+fn wait(name: impl Into<String>, millis: u64) -> impl Node<(), ()> {
+    async_node(move |()| tokio::time::sleep(Duration::from_millis(millis)).map(Ok)).named(name.into())
 }
 
-fn wait(name: &'static str) -> impl Node<(), ()> {
-    async_node(|()| tokio::time::sleep(Duration::from_millis(50)).map(Ok)).named(name)
+fn line(name: &'static str, part: &str, length: u32) -> impl Node<(), ()> + use<> {
+    let step = |number| node(|()| ()).named(format!("{part} {number}.")).boxed();
+    pipeline(name, Vec::from_iter((1..=length).map(step)))
 }
 
-#[test]
-#[ignore = "needs scripts/test-services"]
-fn the_page_shows_a_failed_run_and_keeps_its_text_as_text() {
-    let project = Project::empty();
-    let draft = compose("draft", (), async |(), _: ((), ()), cx| -> Result<()> {
+/// Calls a tool, and then answers.
+fn agent(question: &'static str, answer: &str) -> impl Node<(), ()> + use<> {
+    let cost = Cost::from(Usage { input_tokens: 900, output_tokens: 100 });
+    let call = Reply::call("look_up", json!({"order": 9_007_199_254_740_993_u64, "note": question}));
+    let model = Scripted::new([
+        call.with_cost(cost.with_dollars(0.004)),
+        Reply::new(answer).with_cost({
+            let mut cached = cost;
+            cached.cache_read_tokens = 800;
+            cached.with_dollars(0.0015)
+        }),
+    ]);
+    let look_up = node(|_: Map<String, Value>| "charged twice").named("look_up");
+    let agent = Agent::new("clerk", model).system("Be brief.").tool(AgentTool::node("Finds an order", look_up));
+    pipeline("answer", (node(move |()| question).named("ask"), agent, node(|_: String| ()).named("file")))
+}
+
+/// Fails twice, deep down and far below the first screen, with an error longer than the panel.
+fn failing() -> impl Node<(), ()> {
+    let draft = compose("draft_reply", (), async |(), _: ((), ()), cx| -> Result<()> {
         cx.usage(Usage { input_tokens: 1000, output_tokens: 200 });
-        cx.hint("draft.long", MARKUP);
-        cx.attribute(MARKUP, MARKUP);
-        Err(MARKUP.into())
+        Err(format!("out of ink{}", "\nand of paper".repeat(400)).into())
     });
-    let graph = pipeline("support", (fork((wait("search"), wait(MARKUP))).named("gather"), with_retry(draft, 2)));
-    let failure = project.model.runtime.block_on(run(&graph, ())).unwrap_err();
-    let seen = drive(
-        &project,
-        failure.trace(),
-        "seen.names = names();
-         seen.last = rows().at(-1).textContent;
-         [seen.cause, seen.details, seen.facts] = ['#cause', '#details', '#facts'].map((part) => one(part).textContent);
-         seen.bars = all('.bar').map((bar) => [bar.getBoundingClientRect().left, bar.getBoundingClientRect().right]);
-         seen.indents = all('#rows .name').map((name) => name.getBoundingClientRect().left);
-         all('.toggle')[1].click();
-         seen.collapsed = names();
-         search('SEARCH');
-         seen.found = names();
-         one('#cause').click();
-         seen.revealed = one('[aria-selected=true] .name').textContent;
-         seen.backgrounds = [0, 1].map(() => (one('#theme').click(), getComputedStyle(page.body).backgroundColor)).sort();
-         [seen.images, seen.title] = [all('img').length, page.title];",
-    );
-    assert_eq!(
-        seen["names"],
-        json!(["support", "gather", "search[0]", format!("{MARKUP}[1]"), "draft", "draft"]),
-        "{seen}"
-    );
-    assert_has(seen["last"].as_str().unwrap(), &["attempt 2", "failed", "1 hint", "1,200"]);
-    assert_eq!(seen["cause"], format!("support / draft{MARKUP}"));
-    assert_has(seen["details"].as_str().unwrap(), &["1,000 in, 200 out", &format!("draft.long\n{MARKUP}")]);
-    assert_has(seen["facts"].as_str().unwrap(), &["6 steps", "2,400 tokens"]);
-    let (edge, indent) = (
-        |row: usize, side: usize| seen["bars"][row][side].as_f64().unwrap(),
-        |row: usize| seen["indents"][row].as_f64(),
-    );
-    assert!(edge(3, 0) < edge(2, 1) && edge(2, 0) < edge(3, 1) && edge(3, 0) < edge(5, 0), "{seen}");
-    assert!(indent(0) < indent(1) && indent(1) < indent(2) && indent(1) == indent(4), "{seen}");
-    assert_eq!(seen["collapsed"], json!(["support", "gather", "draft", "draft"]));
-    assert_eq!((&seen["found"], &seen["revealed"]), (&json!(["support", "gather", "search[0]"]), &json!("draft")));
-    assert_eq!(seen["backgrounds"], json!(["rgb(20, 23, 28)", "rgb(255, 255, 255)"]));
-    assert_eq!((&seen["images"], &seen["title"]), (&json!(0), &json!("trace · Reflow trace")));
+    let review = compose("review", draft.retry(2), async |draft, (): (), cx| {
+        cx.hint("review.late", "the customer has waited a day");
+        cx.run(draft, ((), ())).await
+    });
+    let verdict = pipeline("verdict", (pipeline("checkpoint", (pipeline("inspector", (review,)),)),));
+    let gather = fork((wait("search", 50), wait("profile", 30))).named("gather");
+    let answer = agent("Why was I \"charged\" twice?", "We will refund one charge.");
+    pipeline("support", (gather, node(|_| ()).named("merge"), answer, line("import", "item", 80), verdict))
+}
+
+fn foreign() -> impl Node<(), ()> {
+    let fail = compose("مراجعة الطلب!", (), async |(), (): (), cx| -> Result<()> {
+        cx.hint(MARKUP, MARKUP);
+        cx.attribute(MARKUP, MARKUP);
+        cx.attribute("id", i64::MAX);
+        cx.attribute("gen_ai.input.messages", "[null]");
+        Err("فشل الطلب رقم 42!".into())
+    });
+    pipeline("texts", (wait("invoice\u{202e}fdp.exe", 1), wait(MARKUP, 1), agent(MARKUP, MARKUP), fail))
 }
 
 #[test]
 #[ignore = "needs scripts/test-services"]
-fn ten_thousand_steps_take_a_screenful_of_rows() {
-    let project = Project::empty();
-    let graph = pipeline(
-        "long",
-        Vec::from_iter((1..10_000).map(|number| node(|()| ()).named(format!("step {number}.")).boxed())),
-    );
-    let output = project.model.runtime.block_on(run(&graph, ())).unwrap();
-    let seen = drive(
-        &project,
-        output.trace(),
-        "seen.rows = rows().length;
-         page.dispatchEvent(new KeyboardEvent('keydown', { key: 'End' }));
-         seen.last = names().at(-1);
-         search('step 7777.');
-         seen.found = names();",
-    );
-    assert!((20..100).contains(&seen["rows"].as_u64().unwrap()), "{seen}");
-    assert_eq!((&seen["last"], &seen["found"]), (&json!("step 9999."), &json!(["long", "step 7777."])));
+fn the_page_works_in_chromium() {
+    // They stay, to be looked at after a failure.
+    let pages = Path::new(env!("CARGO_TARGET_TMPDIR")).join("pages");
+    fs::create_dir_all(&pages).unwrap();
+    let write = |name: &str, page: String| fs::write(pages.join(name), page).unwrap();
+    let project = Project::with(GATED);
+    let view = |run: &str, name: &str| {
+        project.reflow(&["trace", "view", run, "--output", pages.join(name).to_str().unwrap(), "--no-open"], 0)
+    };
+    let trace = |graph: BoxNode<(), ()>, options: RunOptions| {
+        let outcome = project.model.runtime.block_on(options.run(&graph, ()));
+        outcome.map_or_else(|failure| failure.trace().clone(), |output| output.trace().clone())
+    };
+    let recorded = || RunOptions::new().extension(RecordContent);
+
+    let failed = trace(failing().boxed(), recorded());
+    write("failed.html", failed.to_html());
+    project.write("saved.json", serde_json::to_vec(&failed).unwrap());
+    view("saved.json", "saved.html");
+    let texts = trace(foreign().boxed(), recorded());
+    write("texts.html", TracePage::new(&texts).title(MARKUP).status(MARKUP).note(MARKUP).to_string());
+    write("untimed.html", trace(agent("Why?", "Because.").boxed(), RunOptions::new().untimed()).to_html());
+    write("long.html", trace(line("long", "step", 99_999).boxed(), RunOptions::new()).to_html());
+    write("empty.html", Trace::default().to_html());
+    let id = project.run(3);
+    view(&id, "paused.html");
+    project.reflow(&["approve", &id], 0);
+    view(&id, "approved.html");
+
+    let mut node = Command::new("node");
+    node.args(["--test", "page.test.js"]).current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/page"));
+    node.env("REFLOW_TEST_CHROMIUM", service("REFLOW_TEST_CHROMIUM")).env("REFLOW_TEST_PAGES", &pages);
+    let output = node.output().expect("cannot start node");
+    let (out, err) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "{out}{err}");
 }
