@@ -3,14 +3,15 @@
 import { pathToFileURL } from "node:url";
 import { chromium } from "playwright-core";
 
+// The second frame starts once the first is painted.
+const painted = () => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
+
 const browser = await chromium.launch({ executablePath: process.env.REFLOW_TEST_CHROMIUM });
 const times = [];
 for (let round = 0; round < 5; round++) {
   const page = await browser.newPage();
   await page.goto(pathToFileURL(process.argv[2]).href);
   await page.getByRole("treeitem").first().waitFor();
-  // The second frame starts once the first is painted.
-  const painted = () => new Promise((resolve) => requestAnimationFrame(() => requestAnimationFrame(resolve)));
   times.push(Math.round(Number(await page.evaluate(painted))));
   await page.close();
 }
