@@ -28,6 +28,10 @@ mod manual {
     #[doc = include_str!("../docs/limits.md")]
     mod limits {}
 
+    #[cfg(feature = "outbox")]
+    #[doc = include_str!("../docs/cache.md")]
+    mod cache {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
 

@@ -11,7 +11,6 @@ use futures::StreamExt;
 use indicatif::ProgressBar;
 use reflow_core::prelude::*;
 use reflow_core::{Limit, tool_node};
-use reqwest::StatusCode;
 use reqwest::header::RETRY_AFTER;
 use serde::{Deserialize, Serialize};
 
@@ -37,14 +36,11 @@ struct Index {
 impl Tool<Vec<Document>, Vec<usize>> for Index {
     async fn call(&self, documents: Vec<Document>, _: &mut Context) -> Result<Vec<usize>> {
         let reply = self.client.post(&self.url).json(&documents).send().await?;
-        match reply.status() {
-            StatusCode::TOO_MANY_REQUESTS => {
-                let seconds = reply.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
-                Err(Error::from("rate limited").retry_after(Duration::from_secs(seconds.unwrap_or(1))))
-            }
-            status if status.is_client_error() => Err(Error::permanent(reply.text().await?)),
-            _ => Ok(reply.error_for_status()?.json().await?),
+        if reply.status().is_success() {
+            return Ok(reply.json().await?);
         }
+        let wait = reply.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()).map(String::from);
+        Err(Error::http(reply.status().as_u16(), wait.as_deref(), reply.text().await?))
     }
 }
 

@@ -8,6 +8,8 @@ mod adaptive;
 mod any_graph;
 #[cfg(feature = "tokio")]
 mod batches;
+#[cfg(feature = "full")]
+mod cache;
 mod control;
 mod dags;
 mod drops;

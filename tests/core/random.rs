@@ -227,7 +227,7 @@ impl Node<u32, u32> for Leaf {
     }
 }
 
-pub const NEUTRAL: usize = 12;
+pub const NEUTRAL: usize = 13;
 
 /// One of the wrappers that are to change nothing. The last adds an observer.
 pub fn neutral(which: usize, graph: Graph) -> Graph {
@@ -246,8 +246,21 @@ pub fn neutral(which: usize, graph: Graph) -> Graph {
         8 => graph.limited(Limit::new().concurrency(10_000)).boxed(),
         9 => graph.with_options(|_| RunOptions::new().cancel_on(std::future::pending::<()>())).boxed(),
         10 => graph.with_options(|_| RunOptions::new().extension(Unused)).boxed(),
-        11 => graph.with_options(|_| RunOptions::new().observe(Ear::default())).boxed(),
+        #[cfg(feature = "full")]
+        11 => graph.wrap(Miss).boxed(),
+        12 => graph.with_options(|_| RunOptions::new().observe(Ear::default())).boxed(),
         _ => graph.boxed(),
+    }
+}
+
+/// A cache that is new for each call.
+#[cfg(feature = "full")]
+struct Miss;
+
+#[cfg(feature = "full")]
+impl Wrapper<u32, u32> for Miss {
+    async fn around(&self, node: &impl Node<u32, u32>, input: u32, cx: &mut Context) -> Result<u32> {
+        node.cached(&Cache::in_memory(1), "miss", 1).perform(input, cx).await
     }
 }
 

@@ -9,7 +9,7 @@ fn every_document_is_indexed_or_a_dead_letter_and_few_calls_are_rate_limited() {
 
     let mut dead_letters = dead_letters.to_vec();
     dead_letters.sort_unstable();
-    assert_eq!(dead_letters, [321, 642, 963].map(|id| format!("  #{id}: document {id} is empty")));
+    assert_eq!(dead_letters, [321, 642, 963].map(|id| format!("  #{id}: HTTP status 422: document {id} is empty")));
 
     let numbers: Vec<u32> = calls.split([' ', ',']).filter_map(|word| word.parse().ok()).collect();
     let [calls, 14, 503, rate_limited, 429] = numbers[..] else { panic!("{calls}") };

@@ -3,6 +3,8 @@
 #[cfg(all(feature = "http", feature = "full"))]
 mod batch_ingest;
 mod built;
+#[cfg(all(feature = "outbox", unix))]
+mod enrich_events;
 #[cfg(feature = "http")]
 mod intake_service;
 mod stories;

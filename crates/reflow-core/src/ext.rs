@@ -192,6 +192,31 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
         self.wrap(crate::combinators::Limited(limit))
     }
 
+    /// Keeps the node's answers in a [`Cache`](crate::Cache), and runs it only for a call that has none.
+    ///
+    /// Two calls are equal if they have the same `name`, `version`, input, hints and tags. Raise
+    /// `version` when the node changes. Equal calls in flight run once. An error is never kept, and
+    /// an output that a settle refuses is forgotten.
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// # #[tokio::main] async fn main() -> Result<(), Failure> {
+    /// let cache = Cache::in_memory(1000);
+    /// let length = node(str::len).cached(&cache, "length", 1);
+    /// run(&length, "four").await?;
+    /// let again = run(&length, "four").await?;
+    /// assert!(again.value == 4 && again.trace().find("len").unwrap().attribute("cache.hit").is_some());
+    /// # Ok(()) }
+    /// ```
+    #[cfg(feature = "journal")]
+    fn cached<N: Into<Name>>(self, cache: &crate::Cache, name: N, version: u32) -> impl Node<I, O> + use<Self, I, O, N>
+    where
+        I: serde::Serialize,
+        O: serde::Serialize + serde::de::DeserializeOwned,
+    {
+        self.wrap(crate::journal::Cached { cache: cache.clone(), name: name.into(), version })
+    }
+
     /// Adds [`RunOptions`], made afresh for each call, for this node and all inside it.
     ///
     /// ```

@@ -29,7 +29,7 @@
 //! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
 //! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
-//! | `journal` | no | Steps that are done once: what checkpoints, waits and caches stand on |
+//! | `journal` | no | `Cache`, and steps that are done once: what checkpoints and waits stand on |
 //! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
 //! | `tracing` | no | A `tracing` span for every step |
 
@@ -88,6 +88,8 @@ pub use executor::MAX_DEPTH;
 pub use ext::NodeExt;
 pub use failure::Failure;
 pub use hint::Hint;
+#[cfg(feature = "journal")]
+pub use journal::Cache;
 pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Wait};
 pub use name::Name;
 pub use node::{Node, Role, Settled};
@@ -113,6 +115,8 @@ pub use wrapper::Wrapper;
 ///
 /// Its `Result` takes a second type as the standard one does, so it can stand in for it.
 pub mod prelude {
+    #[cfg(feature = "journal")]
+    pub use crate::Cache;
     #[cfg(feature = "limit")]
     pub use crate::Limit;
     #[cfg(feature = "tower")]

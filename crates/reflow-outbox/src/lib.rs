@@ -3,6 +3,7 @@
 mod admin;
 mod attempt;
 mod book;
+mod cache;
 mod codec;
 mod durable;
 mod entry;
@@ -33,6 +34,7 @@ mod waiting;
 mod worker;
 
 pub use admin::Resend;
+pub use cache::{cache_on, open_cache};
 pub use codec::Payload;
 pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_id};
 pub use error::OutboxError;

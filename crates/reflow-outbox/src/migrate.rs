@@ -63,9 +63,22 @@ fn is_current(found: i64) -> Result<bool> {
 /// SQLite has no lock that spans River's transactions. Of two processes that race to make a
 /// change, one is rolled back, and goes on from where the other has got to.
 async fn prepare_sqlite(pool: &SqlitePool) -> Result<()> {
+    use_wal(pool, "an outbox needs a file: a database in memory would lose its jobs").await?;
+    let migrator = SqliteMigrator::new(pool.clone());
+    // Each lost race is a version that someone else applied, so there can be only so many.
+    for _ in SqliteMigrator::all_versions() {
+        if migrator.migrate_up().await.is_ok() {
+            return Ok(());
+        }
+    }
+    migrator.migrate_up().await.map(drop).map_err(OutboxError::database)
+}
+
+/// Puts a file in WAL mode. A database that has no file is refused in these words.
+pub(crate) async fn use_wal(pool: &SqlitePool, if_in_memory: &str) -> Result<()> {
     let file = "SELECT file FROM pragma_database_list WHERE name = 'main'";
     if sqlx::query_scalar::<_, String>(file).fetch_one(pool).await?.is_empty() {
-        return Err(OutboxError::invalid("an outbox needs a file: a database in memory would lose its jobs"));
+        return Err(OutboxError::invalid(if_in_memory));
     }
     let started = Instant::now();
     // Changing the journal mode ignores the busy timeout.
@@ -76,14 +89,7 @@ async fn prepare_sqlite(pool: &SqlitePool) -> Result<()> {
         }
         tokio::time::sleep(Duration::from_millis(fastrand::u64(5..25))).await;
     }
-    let migrator = SqliteMigrator::new(pool.clone());
-    // Each lost race is a version that someone else applied, so there can be only so many.
-    for _ in SqliteMigrator::all_versions() {
-        if migrator.migrate_up().await.is_ok() {
-            return Ok(());
-        }
-    }
-    migrator.migrate_up().await.map(drop).map_err(OutboxError::database)
+    Ok(())
 }
 
 async fn apply(mut tx: Tx<'_>) -> Result<()> {

@@ -29,6 +29,14 @@ impl Outbox {
     /// Opens a `postgres://` URL, a `sqlite:` URL or the path of a SQLite file, which is created
     /// if it is missing. Then does as [`new`](Self::new).
     pub async fn open(location: &str) -> Result<Self> {
+        Self::open_as("an outbox", location, Self::new).await
+    }
+
+    /// Connects to a location, and has `make` make `what` is to live there.
+    pub(crate) async fn open_as<T, Made>(what: &str, location: &str, make: impl FnOnce(Pool) -> Made) -> Result<T>
+    where
+        Made: Future<Output = Result<T>>,
+    {
         let location = location.trim();
         let scheme = location.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
         let options = match scheme.as_deref() {
@@ -37,21 +45,19 @@ impl Outbox {
                 let options = location.parse::<PgConnectOptions>()?.extra_float_digits(None);
                 // A pool would retry a refused connection for 30 seconds, and then not say why.
                 bounded(async { options.connect().await?.close().await }).await??;
-                return Self::new(PgPool::connect_lazy_with(options)).await;
+                return make(PgPool::connect_lazy_with(options).into()).await;
             }
             Some("sqlite") => location.parse()?,
             // The rest of a URL may hold a password.
             Some(scheme) if location.contains("://") => {
-                return Err(OutboxError::invalid(format!(
-                    "an outbox is on postgres:// or sqlite:, not on {scheme}://"
-                )));
+                return Err(OutboxError::invalid(format!("{what} is on postgres:// or sqlite:, not on {scheme}://")));
             }
             _ => SqliteConnectOptions::new().filename(location),
         };
         let options = options.create_if_missing(true).busy_timeout(Duration::from_secs(30));
         let file = options.get_filename().display().to_string();
         let opened = match SqlitePoolOptions::new().test_before_acquire(false).connect_with(options).await {
-            Ok(pool) => Self::new(pool).await,
+            Ok(pool) => make(pool.into()).await,
             Err(error) => Err(error.into()),
         };
         opened.map_err(|error| match error {

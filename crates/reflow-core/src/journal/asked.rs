@@ -93,7 +93,7 @@ impl Context {
         let handed_in = &mut step.pegs().handed_in;
         let has_room = handed_in.len() < MOST_CACHED;
         let questions = self.asked.0.take().into_iter().flat_map(|list| list.questions);
-        handed_in.extend(questions.filter(|question| has_room || question.0.position.is_some()));
+        handed_in.extend(questions.filter(|question| has_room || !question.is_cached()));
     }
 
     /// A settle has turned down the output of the current step or link.

@@ -24,6 +24,11 @@ impl Fingerprint {
         self.outline != other.outline && (within(&self.fields, &other.fields) || within(&other.fields, &self.fields))
     }
 
+    /// Its 128 bits, for a store to file it under.
+    pub fn bits(&self) -> u128 {
+        self.hash
+    }
+
     /// The same for all values whose fields have the same names.
     pub fn outline(&self) -> Option<u32> {
         self.outline

@@ -2,6 +2,8 @@
 
 mod asked;
 #[cfg(feature = "journal")]
+mod cache;
+#[cfg(feature = "journal")]
 mod canonical;
 #[cfg(feature = "journal")]
 mod codec;
@@ -15,6 +17,10 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 
 pub(crate) use asked::{Asked, Pegs};
+#[cfg(feature = "journal")]
+pub use cache::Cache;
+#[cfg(feature = "journal")]
+pub(crate) use cache::Cached;
 pub use fingerprint::Fingerprint;
 pub use question::{Question, Wait};
 

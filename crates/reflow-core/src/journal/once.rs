@@ -29,7 +29,7 @@ impl Context {
         match self.journal().cloned() {
             Some(journal) => {
                 let question = self.ask(journal, fingerprint(&input)?, None);
-                Box::pin(self.answer(question, "checkpoint.reused", node, input)).await
+                Box::pin(self.answer(question, node, input)).await
             }
             None => node.perform(input, self).await,
         }
@@ -63,8 +63,12 @@ impl Context {
     }
 
     /// A question that holds wherever it is asked.
-    pub(crate) fn ask_anywhere(journal: Arc<dyn Journal>, fingerprint: Fingerprint) -> Question {
-        Question(Arc::new(Asking { journal, fingerprint, wait: None, position: None, id: OnceLock::new() }))
+    pub(super) fn ask_anywhere(
+        journal: Arc<dyn Journal>,
+        fingerprint: Fingerprint,
+        lifetime: Option<Duration>,
+    ) -> Question {
+        Question(Arc::new(Asking { journal, fingerprint, wait: None, position: None, lifetime, id: OnceLock::new() }))
     }
 
     fn ask(&self, journal: Arc<dyn Journal>, fingerprint: Fingerprint, wait: Option<Wait>) -> Question {
@@ -91,13 +95,19 @@ impl Context {
             at.place += &format!("#?{nth}");
         }
         (at.is_element, at.first) = (element.is_some(), element.and_then(|element| element.pegs().first.clone()));
-        let question =
-            Question(Arc::new(Asking { journal, fingerprint, wait, position: Some(at), id: OnceLock::new() }));
+        let question = Question(Arc::new(Asking {
+            journal,
+            fingerprint,
+            wait,
+            position: Some(at),
+            lifetime: None,
+            id: OnceLock::new(),
+        }));
         element.iter().for_each(|element| _ = element.pegs().first.get_or_insert(question.clone()));
         question
     }
 
-    async fn recall<T: Serialize + DeserializeOwned>(&mut self, question: &Question) -> Result<Option<T>> {
+    pub(super) async fn recall<T: Serialize + DeserializeOwned>(&mut self, question: &Question) -> Result<Option<T>> {
         let (json, has_steps) = loop {
             match question.0.journal.recall(question).await? {
                 Recalled::Nothing => return Ok(None),
@@ -114,20 +124,33 @@ impl Context {
                 }
             }
         };
-        let mut added = Envelope::from_json(&json).map_err(|cause| {
-            question.tell(Fate::Unreadable(&cause.to_string()));
-            Error::permanent(format!("what was saved for it does not decode: {cause}"))
-        })?;
-        if !has_steps {
-            added.context.trace = Trace::default();
+        let mut added = match Envelope::from_json(&json) {
+            Ok(added) => added,
+            Err(cause) => {
+                question.tell(Fate::Unreadable(&cause.to_string()));
+                let error = Error::permanent(format!("what was saved for it does not decode: {cause}"));
+                return if question.is_cached() { Ok(None) } else { Err(error) };
+            }
+        };
+        if !has_steps || question.is_cached() {
+            self.count_links(&std::mem::take(&mut added.context.trace));
         }
         Ok(Some(self.replay(added)))
     }
 
-    pub(crate) async fn answer<I: Send, O: Serialize + DeserializeOwned + Send>(
+    /// A chain inside a chain shares its numbering, so the links after it must count those that did not run.
+    fn count_links(&mut self, left_out: &Trace) {
+        if self.is_link {
+            let mut links = Vec::from_iter(left_out.steps().filter(|step| step.depth() == 0 && !step.is_branch()));
+            // The attempts at one link share its number.
+            links.dedup_by_key(|link| (link.name.clone(), link.number));
+            links.into_iter().for_each(|link| _ = self.place(link.name.clone()));
+        }
+    }
+
+    async fn answer<I: Send, O: Serialize + DeserializeOwned + Send>(
         &mut self,
         question: Question,
-        reused: &'static str,
         node: &impl Node<I, O>,
         input: I,
     ) -> Result<O> {
@@ -135,11 +158,23 @@ impl Context {
         let mut unfinished = Unless(Some((&question, Fate::Unfinished)));
         if let Some(output) = self.recall(&question).await? {
             unfinished.0 = None;
-            self.attribute(reused, true);
+            self.attribute("checkpoint.reused", true);
             return Ok(output);
         }
+        let output = self.work_out(&question, node, input).await?;
+        unfinished.0 = None;
+        Ok(output)
+    }
+
+    /// Has the node perform, and saves what it gives and adds.
+    pub(super) async fn work_out<I: Send, O: Serialize + DeserializeOwned + Send>(
+        &mut self,
+        question: &Question,
+        node: &impl Node<I, O>,
+        input: I,
+    ) -> Result<O> {
         let (json, output) = {
-            let anchor = self.scope.anchor.clone().filter(|_| question.0.position.is_some());
+            let anchor = self.scope.anchor.clone().filter(|_| !question.is_cached());
             let _open = anchor.map(|anchor| {
                 let outer = anchor.pegs().open.replace(question.clone());
                 Answering { anchor, outer }
@@ -148,10 +183,12 @@ impl Context {
             let value = node.perform(input, tries.cx).await?;
             let context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
             let added = Envelope { value, context: Box::new(context) };
-            added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?
+            let (json, copy) =
+                added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?;
+            // A job goes on from what a replay would read. A cache miss changes no value.
+            (json, if question.is_cached() { added.value } else { copy })
         };
-        question.0.journal.save(&question, json).await?;
-        unfinished.0 = None;
+        question.0.journal.save(question, json).await?;
         Ok(output)
     }
 }

@@ -15,6 +15,7 @@ pub(super) struct Asking {
     pub wait: Option<Wait>,
     /// `None` for a cache, to which it does not matter.
     pub position: Option<Whereabouts>,
+    pub lifetime: Option<Duration>,
     pub id: OnceLock<String>,
 }
 
@@ -61,6 +62,11 @@ impl Question {
         self.0.wait.as_ref()
     }
 
+    /// For a cache with an expiry: how old an answer may be, and how long a new one is to be kept.
+    pub fn lifetime(&self) -> Option<Duration> {
+        self.0.lifetime
+    }
+
     /// The step's path.
     pub fn path(&self) -> &Path {
         &self.whereabouts().path
@@ -99,6 +105,10 @@ impl Question {
     /// For the journal to note what it files this question under.
     pub fn id(&self) -> &OnceLock<String> {
         &self.0.id
+    }
+
+    pub(super) fn is_cached(&self) -> bool {
+        self.0.position.is_none()
     }
 
     pub(super) fn tell(&self, fate: Fate<'_>) {

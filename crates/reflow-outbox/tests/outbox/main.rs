@@ -21,6 +21,7 @@ macro_rules! on_both {
 }
 
 mod answers;
+mod cache;
 mod checkpoints;
 mod connections;
 mod deploys;
