@@ -143,3 +143,18 @@ async fn only_a_busy_server_counts_as_overload() {
         assert_eq!(failure.error().is_overload(), is_overload, "{status}");
     }
 }
+
+#[tokio::test]
+async fn a_cached_model_is_asked_once_and_costs_nothing_after() {
+    let script =
+        Scripted::new([Reply::call("weather", json!({"city": "Oslo"})), Reply::new("Sunny today.").with_usage(USAGE)]);
+    let model = Model::from(script.clone()).cached(&reflow_core::Cache::in_memory(10), "model", 1);
+    let (agent, budget) = (Agent::new("agent", model.boxed()).tool(weather()), Budget::new(100));
+    RunOptions::new().extension(budget.clone()).run(&agent, "Oslo?").await.unwrap();
+
+    let again = updates(|options| async {
+        options.extension(budget.clone()).run(&agent, "Oslo?").await.unwrap().trace().usage().total()
+    });
+    assert_eq!(again.skip(1).collect::<Vec<_>>().await, [Update::Text("Sunny today.".into()), Update::Done(0)]);
+    assert_eq!((script.requests().len(), budget.spent()), (2, USAGE));
+}
