@@ -15,6 +15,8 @@ use crate::link::bounded;
 use crate::outbox::Outbox;
 use crate::query::Glance;
 use crate::sql::{Pool, Tx, sql};
+use crate::undo::forget_undone;
+use crate::{ending, ties};
 
 /// What [`Outbox::resend_with`] changes. By default, nothing.
 #[derive(Default)]
@@ -39,7 +41,7 @@ impl Resend {
         self
     }
 
-    /// Drops the job's checkpoints and unread signals, so that every step runs again.
+    /// Drops the job's checkpoints and unread signals, so that every step runs again, and cancels its children.
     pub fn from_scratch(mut self) -> Self {
         self.from_scratch = true;
         self
@@ -57,17 +59,30 @@ impl fmt::Debug for Resend {
 
 impl Outbox {
     /// Cancels a job. A running one stops at its next `.await`, unless it completes first.
-    /// Cancelling twice is harmless.
+    /// Its children are cancelled and its steps [undone](crate::Durable::undo). Cancelling twice is harmless.
     pub async fn cancel(&self, id: JobId) -> Result<()> {
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
-        let Glance { job, .. } = Glance::read(id, &mut tx).await?;
+        let glance @ Glance { job, status, is_tied, .. } = Glance::lock(id, &mut tx).await?;
+        if status == Status::Undoing {
+            return Ok(());
+        }
+        if ending::begin(&mut tx, &glance).await? {
+            let children = ties::open_children(&mut tx, job).await?;
+            tx.commit().await?;
+            drop(link);
+            // Its next attempt does this too, but may be long in coming.
+            return self.cancel_each(children).await;
+        }
         let cancel = self.river.jobs().cancel(job);
         let row = match &mut tx {
             Tx::Sqlite(tx) => cancel.tx(tx).await,
             Tx::Postgres(tx) => bounded(cancel.tx(tx).into_future()).await?,
         };
         let state = row.map_err(OutboxError::river)?.state;
+        if is_tied && !status.is_finished() && state == riverqueue::JobState::Cancelled {
+            ties::report(&mut tx, job, "cancelled").await?;
+        }
         tx.commit().await?;
         let status = match state {
             riverqueue::JobState::Completed => Status::Completed,
@@ -91,7 +106,7 @@ impl Outbox {
         self.reclaim_if_dead(id).await?;
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
-        let Glance { job, status, kind, queue, .. } = Glance::lock(id, &mut tx).await?;
+        let Glance { job, status, kind, queue, is_tied, .. } = Glance::lock(id, &mut tx).await?;
         let queue = changes.queue.unwrap_or(queue);
         check_queue(&queue)?;
         let args = match changes.input {
@@ -104,8 +119,12 @@ impl Outbox {
         let resent = sql("UPDATE river_job SET state = 'available', attempt = 0, queue = $2, args = {patch args $3},
                 finalized_at = NULL, scheduled_at = {timestamp}, metadata = {without metadata 'cancel_attempted_at'}
              WHERE id = $1 AND state NOT IN ('running', 'completed')");
-        if !resent.int(job).text(&*queue).text(args.to_string()).execute(&mut tx).await? {
+        if status == Status::Undoing || !resent.int(job).text(&*queue).text(args.to_string()).execute(&mut tx).await? {
             return Err(OutboxError::WrongStatus { id, status, action: "be sent again" });
+        }
+        if is_tied {
+            forget_undone(&mut tx, id, job).await?;
+            ties::reopen(&mut tx, job).await?;
         }
         let afresh = json!({ CRASHES: null, LEFT_AT: null, LEFT_BY: null }).to_string();
         sql("UPDATE river_job SET metadata = {patch metadata $2} WHERE id = $1")
@@ -117,13 +136,21 @@ impl Outbox {
             sql("DELETE FROM reflow_checkpoint WHERE job = $1").int(job).execute(&mut tx).await?;
             sql("DELETE FROM reflow_signal WHERE job = $1").int(job).execute(&mut tx).await?;
         }
+        let forgotten =
+            if is_tied && changes.from_scratch { ties::open_children(&mut tx, job).await? } else { Vec::new() };
         announce((&mut tx).into(), &queue).await?;
-        Ok(tx.commit().await?)
+        tx.commit().await?;
+        drop(link);
+        self.cancel_each(forgotten).await
     }
 
-    /// Deletes a job that is not running, with its checkpoints and signals.
+    /// Deletes a job that is not running, with its checkpoints and signals. One that has not ended, and
+    /// has children running or steps to undo, must be cancelled first.
     pub async fn delete(&self, id: JobId) -> Result<()> {
-        let Glance { job, .. } = self.reclaim_if_dead(id).await?;
+        let Glance { job, is_tied, .. } = self.reclaim_if_dead(id).await?;
+        if is_tied {
+            return self.delete_tied(id).await;
+        }
         if sql("DELETE FROM river_job WHERE id = $1 AND state <> 'running'").int(job).execute(&self.pool).await? {
             return Ok(());
         }
@@ -151,11 +178,14 @@ impl Outbox {
 /// Removes completed and cancelled jobs. River's cleaner could not spare those marked `keep`.
 pub(crate) async fn remove_expired(pool: &Pool, retention: Duration) -> Result<()> {
     const EXPIRED: &str = "state IN ('completed', 'cancelled') AND finalized_at < {timestamp_of $1}";
+    // A parent that is sent again needs its children.
+    const ORPHAN: &str = "NOT EXISTS (SELECT 1 FROM reflow_child WHERE child = uuid)";
     let horizon = now() - millis(retention);
     loop {
         // Reading first keeps SQLite's write lock free during the search.
-        let select =
-            format!("SELECT id FROM river_job JOIN reflow_job ON job = id WHERE {EXPIRED} AND NOT keep LIMIT 1000");
+        let select = format!(
+            "SELECT id FROM river_job JOIN reflow_job ON job = id WHERE {EXPIRED} AND NOT keep AND {ORPHAN} LIMIT 1000"
+        );
         let expired: Vec<(i64,)> = sql(select).int(horizon).all(pool).await?;
         if expired.is_empty() {
             return Ok(());

@@ -29,10 +29,13 @@ pub(crate) struct Claim {
     pub first: bool,
     /// How many attempts in a row ended with their process.
     pub crashes: i64,
+    /// Whether the job is winding down: see ending.rs.
+    pub is_ending: bool,
 }
 
 pub(crate) struct Runner {
     pub router: Router,
+    pub outbox: Outbox,
     pub heartbeat: Heartbeat,
     pub scribe: Scribe,
     pub quarantine: Quarantine,
@@ -65,6 +68,13 @@ impl Runner {
         let longest = duration(args.timeout_ms) + patience.unwrap_or_default();
         let _beating = self.heartbeat.keep(*lease, duration(args.lease_ms), longest, abort.clone());
         let (next, outcome) = match patience {
+            _ if claim.is_ending => match Box::pin(self.outbox.wind_down(&claim)).await {
+                Ok(()) => (Next::WindDown, Outcome::default()),
+                Err(error) => {
+                    tracing::warn!(%error, "a job could not be wound down; trying again");
+                    (Next::Retry(Duration::from_secs(1)), Outcome::default())
+                }
+            },
             None => self.run(&claim, abort).await,
             Some(patience) => self.run_suspect(&claim, abort, patience).await,
         };
@@ -89,7 +99,7 @@ impl Runner {
             let next = if self.leaver.is_some() { Next::Leave } else { Next::Retry(backoff()) };
             return (next, Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)));
         };
-        let journal = Arc::new(Journal::new(claim, route.outline.clone(), self.scribe.clone(), abort.clone()));
+        let journal = Arc::new(Journal::new(claim, route.outline.clone(), self, abort.clone()));
         if !first {
             match journal.load().await {
                 Ok(Ok(())) => {}
@@ -101,7 +111,7 @@ impl Runner {
         let options = (RunOptions::new().detached().journal(journal.clone()).extension(journal.clone()))
             .path_version(journal.path_version())
             .deadline_in(duration(args.timeout_ms))
-            .cancel_on(abort.clone().cancelled_owned());
+            .cancel_on(journal.interruption(self.stopping.clone()));
         let (ran, mut outcome) = match (route.run)(&args.input, options) {
             Ok(run) => run.await,
             Err(error) => return (Next::Leave, Outcome::because(error)),
@@ -149,6 +159,7 @@ impl Outbox {
         let (heartbeat, scribe) = (Heartbeat::start(&self.pool, false)?, Scribe::start(&self.pool, 1));
         let runner = Runner {
             router: router.clone(),
+            outbox: self.clone(),
             heartbeat,
             scribe,
             quarantine: Quarantine::default(),
@@ -174,9 +185,10 @@ impl Outbox {
     async fn claim(&self, id: JobId) -> Result<Claim> {
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
-        let Glance { job, status, .. } = Glance::lock(id, &mut tx).await?;
+        let Glance { job, status, held, .. } = Glance::lock(id, &mut tx).await?;
         let refusal = OutboxError::WrongStatus { id, status, action: "be run" };
-        if status != Status::Queued {
+        let is_ending = status == Status::Undoing;
+        if held || !(status == Status::Queued || is_ending) {
             return Err(refusal);
         }
         let claim = sql("UPDATE river_job SET state = 'running', attempt = attempt + 1, attempted_at = {timestamp}
@@ -186,6 +198,13 @@ impl Outbox {
             claim.int(job).first(&mut tx).await?.ok_or(refusal)?;
         let args = decode(&args, format_args!("the record of job {id}"))?;
         tx.commit().await?;
-        Ok(Claim { lease: Lease { job, token }, args, attempt: attempt.try_into().unwrap_or(1), first: false, crashes })
+        Ok(Claim {
+            lease: Lease { job, token },
+            args,
+            attempt: attempt.try_into().unwrap_or(1),
+            first: false,
+            crashes,
+            is_ending,
+        })
     }
 }

@@ -148,9 +148,18 @@ impl Book {
         if entry.choice.is_some() {
             return Ok(id);
         }
+        let follows_undo = std::mem::take(&mut entry.follows_undo);
+        if follows_undo {
+            entry.stored_as_spare = None;
+            self.changed.insert(id.clone());
+        }
         if entry.input.as_ref() != Some(question.fingerprint()) {
-            if entry.input.is_some() && (entry.is_binding() || question.is_batch()) {
-                return Err(self.changed_input(&id, question));
+            if entry.input.is_some() {
+                if !follows_undo && (entry.is_binding() || question.is_batch()) {
+                    return Err(self.changed_input(&id, question));
+                }
+                entry.redone += i64::from(entry.is_finished());
+                entry.forget_answer();
             }
             // An answer from schema 1 is all that is known of its question.
             if !entry.is_finished() {
@@ -173,7 +182,9 @@ impl Book {
             |id: &&String| !self.elements.taken.contains(*id) && self.entries.get(*id).is_some_and(Entry::is_binding);
         let follower = first.clone().and_then(|first| self.elements.followers.get(&(place.clone(), first)));
         // An equal element's entry is no sign of a change.
-        let is_other = |id: &&String| self.entries[*id].input.as_ref() != Some(question.fingerprint());
+        let is_other = |id: &&String| {
+            self.entries[*id].input.as_ref() != Some(question.fingerprint()) && !self.entries[*id].follows_undo
+        };
         if let Some(follower) = follower.filter(is_left).filter(is_other).cloned() {
             return Err(self.changed_input(&follower, question));
         }

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use futures::FutureExt;
 use reflow_core::{Context, Envelope, Fingerprint, Name, Node, NodeExt, Path, Shape, Wrapper};
 use serde::Serialize;
 use serde::de::IgnoredAny;
@@ -15,8 +16,10 @@ use crate::error::Result;
 use crate::job::JobId;
 use crate::journal::Journal;
 use crate::key::{Key, Part, Whole};
+use crate::kind::Kind;
 use crate::outbox::Outbox;
 use crate::query::Glance;
+use crate::undo::Remedy;
 
 /// The note on a durable step's shape.
 pub(crate) const DURABLE: &str = "durable";
@@ -29,7 +32,7 @@ pub(crate) const DURABLE: &str = "durable";
 /// job. A settle around the step that refuses an output drops it. Outside a job, the node just runs.
 #[doc(alias = "checkpoint")]
 pub fn durable<I: Send, O: Payload, N: Node<I, O>>(name: impl Into<Name>, node: N) -> Durable<I, O, N> {
-    Durable { name: name.into(), node, key: Whole, types: PhantomData }
+    Durable { name: name.into(), node, key: Whole, undo: Remedy::default(), types: PhantomData }
 }
 
 /// The node that [`durable`] returns.
@@ -37,6 +40,7 @@ pub struct Durable<I, O, N, K = Whole> {
     name: Name,
     node: N,
     key: K,
+    pub(crate) undo: Remedy,
     types: PhantomData<fn(I) -> O>,
 }
 
@@ -55,13 +59,41 @@ impl<I, O, N> Durable<I, O, N> {
     /// let charge = reflow_outbox::durable("charge", node(|order: Order| order.id)).key(|order| order.id);
     /// ```
     pub fn key<K: Serialize, F: Fn(&I) -> K + Send + Sync>(self, key: F) -> Durable<I, O, N, Part<F>> {
-        Durable { name: self.name, node: self.node, key: Part(key), types: PhantomData }
+        Durable { name: self.name, node: self.node, key: Part(key), undo: self.undo, types: PhantomData }
+    }
+}
+
+impl<I, O, N, K> Durable<I, O, N, K> {
+    /// Names the kind of job that undoes this step, given its output. If the job dies or is cancelled,
+    /// its finished steps are undone one at a time, latest first. Sent again, it runs them anew, under
+    /// new idempotency keys.
+    ///
+    /// ```
+    /// # use reflow_core::prelude::*;
+    /// use reflow_outbox::{Kind, durable};
+    ///
+    /// const REFUND: Kind<String, ()> = Kind::new("refund");
+    /// let charge = durable("charge", node(|cents: u32| format!("receipt for {cents}"))).undo(REFUND);
+    /// ```
+    #[doc(alias = "compensate", alias = "saga")]
+    #[must_use]
+    pub fn undo<Any>(mut self, kind: Kind<O, Any>) -> Self {
+        self.undo.finished = Some(kind.name());
+        self
+    }
+
+    /// As [`undo`](Self::undo), for when the step began and never finished: it failed or was cut short,
+    /// perhaps after its effect. There is no output, so the job is given the step's [`idempotency_key`].
+    #[must_use]
+    pub fn undo_unfinished<Any>(mut self, kind: Kind<String, Any>) -> Self {
+        self.undo.unfinished = Some(kind.name());
+        self
     }
 }
 
 impl<I: Send, O: Payload, N: Node<I, O>, K: Key<I>> Node<I, O> for Durable<I, O, N, K> {
     async fn act(&self, input: I, cx: &mut Context) -> reflow_core::Result<O> {
-        cx.once(&(&self.node).wrap(InnerStep), input, |input| Fingerprint::of(&self.key.of(input))).await
+        cx.once(&(&self.node).wrap(InnerStep(self.undo)), input, |input| Fingerprint::of(&self.key.of(input))).await
     }
 
     fn name(&self) -> Name {
@@ -80,21 +112,36 @@ impl<I, O, N, K> std::fmt::Debug for Durable<I, O, N, K> {
 }
 
 /// Gives the node a step inside the durable one.
-struct InnerStep;
+struct InnerStep(Remedy);
 
-impl<I: Send, O: Send> Wrapper<I, O> for InnerStep {
+impl<I: Send, O: Payload> Wrapper<I, O> for InnerStep {
     fn around(
         &self,
         node: &impl Node<I, O>,
         input: I,
         cx: &mut Context,
     ) -> impl Future<Output = reflow_core::Result<O>> + Send {
-        cx.run(node, input)
+        match self.0 {
+            Remedy { finished: None, unfinished: None, .. } => cx.run(node, input).left_future(),
+            // Boxed, or every durable step would have room for it.
+            remedy => Box::pin(remedy.run(node, input, cx)).right_future(),
+        }
     }
 }
 
 pub(crate) fn journal(cx: &Context) -> Option<&Arc<Journal>> {
     cx.extension()
+}
+
+/// The journal, and the id of the entry that this step is working on.
+pub(crate) fn answering(cx: &Context) -> Option<(Arc<Journal>, String)> {
+    Some((journal(cx)?.clone(), cx.question()?.id().get()?.clone()))
+}
+
+/// Which attempt at its job this step is part of, from 1, as [`Job::attempts`](crate::Job::attempts)
+/// counts them; `None` outside a job. `cx.attempt()` counts those of the nearest retry.
+pub fn job_attempt(cx: &Context) -> Option<u32> {
+    Some(journal(cx)?.attempt)
 }
 
 /// The id of the job that this step is part of, if any.
@@ -105,7 +152,8 @@ pub fn job_id(cx: &Context) -> Option<JobId> {
 /// A UUID for an outside service to tell a repeated call from a new one; `None` outside a job.
 ///
 /// It is the same on every attempt, and differs for each step, branch, iteration and job. Inside a
-/// durable step of a `map` or a pool it follows the element, whatever its position.
+/// durable step of a `map` or a pool it follows the element, whatever its position. A step that
+/// has been [undone](Durable::undo) gets a new one.
 pub fn idempotency_key(cx: &Context) -> Option<String> {
     let (job, path, question) = (job_id(cx)?, cx.location(), cx.question());
     let place =
@@ -114,7 +162,9 @@ pub fn idempotency_key(cx: &Context) -> Option<String> {
             Some((id, inner)) => format!("{id}/{}", Path::from_iter(inner.to_vec())),
             None => path.to_string(),
         };
-    Some(digest(&format!("{job} {place}")).to_string())
+    let round = question.map_or(0, |question| journal(cx).map_or(0, |journal| journal.round(&question)));
+    let round = if round == 0 { String::new() } else { format!("#{round}") };
+    Some(digest(&format!("{job}{round} {place}")).to_string())
 }
 
 /// A finished [`durable`] step, or a signal that a job has taken.

@@ -9,14 +9,14 @@ use uuid::Uuid;
 
 use crate::codec::decode;
 use crate::error::Result;
-use crate::scribe::Unsaved;
-use crate::sql::{Pool, sql};
+use crate::scribe::{Stored, Unsaved};
+use crate::sql::{On, sql};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// An entry of schema 1 has only a `path`, a `fit`, and the last three stored fields.
+/// An entry of schema 1 has only a `path`, a `fit`, an `output`, an `until` and `timed_out`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Entry {
@@ -56,6 +56,12 @@ pub(crate) struct Entry {
     /// Whether it has.
     #[serde(skip_serializing_if = "is_default")]
     pub timed_out: bool,
+    /// Whether it came after a step that has been undone since, so that another input is no surprise.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows_undo: bool,
+    /// How many answers it has lost that way. Each changes its idempotency key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub redone: i64,
 
     /// Its place in the order of saving.
     #[serde(skip)]
@@ -101,7 +107,7 @@ pub(crate) struct Asked {
 pub(crate) struct Sent {
     pub serial: i64,
     pub sent_at: i64,
-    /// The slot of the wait that it is for; empty if it came before any.
+    /// The [address](Entry::address) of the wait that it is for; empty if it came before any.
     pub wait: String,
     /// Whether its sender chose that wait.
     pub addressed: bool,
@@ -131,11 +137,32 @@ impl Entry {
         self.is_finished() || (self.wait.is_some() && !self.is_spare)
     }
 
+    /// Its id, and those that the entries around it may have.
+    pub fn lineage(&self) -> impl Iterator<Item = &str> {
+        let id = self.id();
+        id.match_indices('/').map(|(end, _)| &id[..end]).chain([id])
+    }
+
+    /// What a signal for this wait is marked with. The same wait about another input has another.
+    pub fn address(&self) -> String {
+        slot(&format!("{} {}", self.id(), self.input.as_ref().map(ToString::to_string).unwrap_or_default()))
+    }
+
+    pub fn forget_answer(&mut self) {
+        (self.output, self.until, self.timed_out, self.wait, self.is_open) = Default::default();
+    }
+
+    pub fn to_row(&self) -> Stored {
+        let signal = self.wait.as_ref().filter(|_| self.is_open).map(|wait| wait.signal.clone()).unwrap_or_default();
+        let json = serde_json::to_string(self).expect("text and JSON always serialise");
+        Stored { slot: slot(self.id()), turn: self.turn, signal, json }
+    }
+
     /// A job's entries, oldest first.
-    pub async fn read(pool: &Pool, job: i64) -> Result<Vec<Self>> {
+    pub async fn read(on: impl Into<On<'_>>, job: i64) -> Result<Vec<Self>> {
         let select =
             sql("SELECT turn, saved_at, signal <> '', entry FROM reflow_checkpoint WHERE job = $1 ORDER BY turn");
-        select.int(job).all(pool).await?.into_iter().map(Self::from_row).collect()
+        select.int(job).all(on).await?.into_iter().map(Self::from_row).collect()
     }
 
     pub fn from_row((turn, saved_at, is_open, json): (i64, i64, bool, String)) -> Result<Self> {

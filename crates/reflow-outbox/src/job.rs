@@ -51,7 +51,7 @@ pub enum Status {
     Queued,
     /// An attempt is under way.
     Running,
-    /// Waiting for a signal, and holding no worker.
+    /// Waiting for a signal, a time or its children, and holding no worker.
     Paused,
     /// A [`no_restart`](crate::NewJob::no_restart) job whose process stopped or died.
     Interrupted,
@@ -61,6 +61,8 @@ pub enum Status {
     Dead,
     /// Cancelled before it finished.
     Cancelled,
+    /// About to be dead or cancelled, once its children have ended and its steps are [undone](crate::Durable::undo).
+    Undoing,
 }
 
 impl Status {

@@ -1,30 +1,44 @@
 //! One attempt's journal: its job's [`Book`], and the writes that keep the database in step with it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use reflow_core::{Error, Fate, Question, Recalled};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
-use crate::attempt::Claim;
+use crate::attempt::{Claim, Runner};
 use crate::book::{Book, Stop};
 use crate::codec::{RESULT_LIMIT, check_size, now, raw};
 use crate::entry::{Commit, Entry, slot};
 use crate::error::Result;
+use crate::family::Family;
 use crate::inbox::Inbox;
 use crate::job::JobId;
 use crate::lease::{Lease, Wait};
+use crate::outbox::Outbox;
 use crate::outline::Outline;
-use crate::scribe::{Scribe, Stored, Unsaved, Write};
-use crate::sql::{Pool, sql};
+use crate::scribe::{Scribe, Unsaved, Write};
+use crate::sql::{Pool, Sql, Tx, sql};
 use crate::strays::Doubt;
 
 pub(crate) struct State {
     pub book: Book,
     turn: i64,
-    written: bool,
+    pub written: bool,
+    /// The transactions of steps, and the writes behind them, that the next write must not pass.
+    pub barrier: Option<Commit>,
+    /// By the id of a step that is running.
+    pub staged: HashMap<String, Staged>,
+    /// How often the step in each slot has been undone.
+    undone: HashMap<String, i64>,
+    /// The keys of the steps with an undo that this attempt has begun.
+    pub begun: HashSet<String>,
+    pub family: Family,
     /// Lines of the log that have not been sent, and how many have.
     lines: Vec<String>,
     logged: i64,
@@ -36,6 +50,26 @@ pub(crate) struct State {
     halt: Option<Halt>,
 }
 
+impl State {
+    pub(crate) fn next_turn(&mut self) -> i64 {
+        self.turn += 1;
+        self.turn
+    }
+}
+
+/// What is to commit with a step's checkpoint.
+#[derive(Default)]
+pub(crate) struct Staged {
+    pub also: Vec<Sql<'static>>,
+    pub tx: Option<Tx<'static>>,
+    pub is_in_transaction: bool,
+    /// Holds off the job's cancellation.
+    pub shield: Option<watch::Receiver<()>>,
+}
+
+/// How long a cancelled job goes on with a step that has an undo. Only a finished step can be undone.
+const SHIELD: Duration = Duration::from_secs(30);
+
 /// Why the journal has cancelled its run.
 pub(crate) enum Halt {
     Unsaved(Unsaved),
@@ -46,22 +80,36 @@ pub(crate) struct Journal {
     pub id: JobId,
     pub lease: Lease,
     lease_ms: i64,
-    scribe: Scribe,
-    /// Cancels the run.
+    pub attempt: u32,
+    pub scribe: Scribe,
+    pub outbox: Outbox,
+    pub runtime: Handle,
+    /// Cancels the run, as soon as no step is shielded.
     abort: CancellationToken,
+    pub shields: watch::Sender<()>,
+    /// Cancels it at once.
+    halted: CancellationToken,
+    /// Keeps a wide `map` of transactions from timing out on the pool.
+    pub transactions: Semaphore,
     state: Mutex<State>,
     /// Waits look for signals one at a time, in the order in which they came.
     pub reading: tokio::sync::Mutex<()>,
 }
 
 impl Journal {
-    pub(crate) fn new(claim: &Claim, outline: Arc<Outline>, scribe: Scribe, abort: CancellationToken) -> Self {
-        let Claim { lease, ref args, .. } = *claim;
+    pub(crate) fn new(claim: &Claim, outline: Arc<Outline>, runner: &Runner, abort: CancellationToken) -> Self {
+        let Claim { lease, ref args, attempt, .. } = *claim;
         let (turn, written, lines, logged, inboxes, paused, halt) = Default::default();
+        let (barrier, staged, undone, begun, family) = Default::default();
         let state = State {
             book: Book::new(outline),
             turn,
             written,
+            barrier,
+            staged,
+            undone,
+            begun,
+            family,
             lines,
             logged,
             held_at: lease.token,
@@ -73,8 +121,14 @@ impl Journal {
             id: args.uuid,
             lease,
             lease_ms: args.lease_ms,
-            scribe,
+            attempt,
+            scribe: runner.scribe.clone(),
+            outbox: runner.outbox.clone(),
+            runtime: Handle::current(),
             abort,
+            shields: watch::Sender::new(()),
+            halted: CancellationToken::new(),
+            transactions: Semaphore::new(runner.outbox.pool.writers().div_ceil(2) as usize),
             state: Mutex::new(state),
             reading: ().into(),
         }
@@ -91,10 +145,20 @@ impl Journal {
     /// Reads what earlier attempts saved.
     pub(crate) async fn load(&self) -> Result<Result<(), Stop>> {
         let stored = Entry::read(self.pool(), self.lease.job).await?;
-        let job = sql(
-            "SELECT paths = 1, (SELECT coalesce(max(total), 0) FROM reflow_log WHERE job = $1) FROM reflow_job WHERE job = $1",
-        );
-        let (has_first_paths, logged) = job.int(self.lease.job).first(self.pool()).await?.unwrap_or((false, 0));
+        let job = sql("SELECT paths = 1, (SELECT coalesce(max(total), 0) FROM reflow_log WHERE job = $1),
+                EXISTS (SELECT 1 FROM reflow_undo WHERE job = $1), EXISTS (SELECT 1 FROM reflow_child WHERE parent = $1)
+             FROM reflow_job WHERE job = $1");
+        let (has_first_paths, logged, has_undos, has_children): (bool, i64, bool, bool) =
+            job.int(self.lease.job).first(self.pool()).await?.unwrap_or_default();
+        if has_undos {
+            let undone = sql("SELECT slot, count(*) FROM reflow_undo WHERE job = $1 AND stage = 'spent' GROUP BY slot");
+            let undone = undone.int(self.lease.job).all(self.pool()).await?;
+            self.state().undone = HashMap::from_iter(undone);
+        }
+        if has_children {
+            let family = Family::read(self.pool(), self.lease.job).await?;
+            self.state().family = family;
+        }
         let state = &mut *self.state();
         (state.book.has_first_paths, state.logged) = (has_first_paths, logged);
         state.turn = stored.last().map_or(0, |entry| entry.turn);
@@ -105,13 +169,35 @@ impl Journal {
         if self.state().book.has_first_paths { 1 } else { 2 }
     }
 
+    /// How often this step, and those around it, have had to start anew because of an undo.
+    pub(crate) fn round(&self, question: &Question) -> i64 {
+        let state = self.state();
+        if state.undone.is_empty() {
+            return 0;
+        }
+        let ids = std::iter::successors(Some(question), |inner| inner.parent()).filter_map(|step| step.id().get());
+        ids.map(|id| state.undone.get(&slot(id)).unwrap_or(&0) + state.book.get(id).map_or(0, |entry| entry.redone))
+            .sum()
+    }
+
+    /// Completes when the run is to be cancelled.
+    pub(crate) fn interruption(&self, stopping: CancellationToken) -> impl Future<Output = ()> + use<> {
+        let (abort, halted, shields) = (self.abort.clone(), self.halted.clone(), self.shields.clone());
+        async move {
+            abort.cancelled().await;
+            let finished = halted.run_until_cancelled(stopping.run_until_cancelled(shields.closed()));
+            let _ = Box::pin(tokio::time::timeout(SHIELD, finished)).await;
+        }
+    }
+
     /// Cancels the run, so that no fallback or settle can go on from the error that this returns.
-    fn halt(&self, halt: Halt) -> Error {
+    pub(crate) fn halt(&self, halt: Halt) -> Error {
         let error = Error::permanent(match &halt {
             Halt::Unsaved(fault) => fault.to_string(),
             Halt::Stop(stop) => stop.cause.clone(),
         });
         self.state().halt.get_or_insert(halt);
+        self.halted.cancel();
         self.abort.cancel();
         error
     }
@@ -143,10 +229,7 @@ impl Journal {
                 state.turn += 1;
                 entry.turn = state.turn;
             }
-            let signal =
-                entry.wait.as_ref().filter(|_| entry.is_open).map(|wait| wait.signal.clone()).unwrap_or_default();
-            let json = serde_json::to_string(entry).expect("text and JSON always serialise");
-            write.entries.push(Stored { slot: slot(entry.id()), turn: entry.turn, signal, json });
+            write.entries.push(entry.to_row());
         });
         self.send_lines(state, write).boxed().shared()
     }
@@ -157,7 +240,7 @@ impl Journal {
             write.lines = Some((state.logged, serde_json::Value::from(std::mem::take(&mut state.lines)).to_string()));
         }
         state.written = true;
-        self.scribe.send(self.lease, write)
+        self.dispatch(state, write)
     }
 
     /// Returns whether it is the first line to wait.
@@ -175,6 +258,10 @@ impl Journal {
     }
 
     async fn look_up(&self, question: &Question) -> reflow_core::Result<Recalled> {
+        let outer = question.parent().and_then(|parent| parent.id().get());
+        if outer.is_some_and(|id| self.state().staged.get(id).is_some_and(|staged| staged.is_in_transaction)) {
+            return Err(Error::permanent("a transaction step cannot hold a durable step, a wait or a child job"));
+        }
         let opened = question.id().get().cloned().map_or_else(|| self.state().book.open(question), Ok);
         let id = question.id().get_or_init({
             let id = opened.map_err(|stop| self.halt(Halt::Stop(stop)))?;
@@ -189,6 +276,10 @@ impl Journal {
         }
         if let Some(wait) = question.wait() {
             return self.receive(id, wait).await;
+        }
+        // While a cancel waits for a step to finish, no other starts.
+        if outer.is_none() && self.abort.is_cancelled() {
+            std::future::pending::<()>().await;
         }
         // A process that was stopped for a while may have lost its job, and not know yet. Before it
         // starts a step that its successor may have finished, it finds out by writing.
@@ -218,7 +309,8 @@ impl Journal {
         state.book.release(id);
         let voids = state.book.remove_inside(id);
         drop(self.put(state, id, Write { voids, ..Write::default() }, |entry| {
-            (entry.output, entry.until, entry.timed_out, entry.wait, entry.choice, entry.is_open) = Default::default();
+            entry.forget_answer();
+            entry.choice = None;
         }));
     }
 
@@ -234,7 +326,10 @@ impl Journal {
             signals.entry(signal.clone()).and_modify(|least: &mut i64| *least = (*least).min(*seen)).or_insert(*seen);
         }
         let until = state.paused.keys().filter_map(|id| state.book.get(id)?.until).min();
-        (!signals.is_empty()).then_some(Wait { signals, until })
+        // A sleep has no signal.
+        signals.remove("");
+        let children = state.family.wait(state.book.entries().count());
+        (!state.paused.is_empty() || children.is_some()).then_some(Wait { signals, until, children })
     }
 
     /// Waits for writes whose steps did not, and returns why the run was halted, if it was.
@@ -251,7 +346,8 @@ impl Journal {
             Some(last) => last.await.err().filter(|_| !has_succeeded),
             None => None,
         };
-        self.state().halt.take().or(unsaved.map(Halt::Unsaved))
+        let unsent = self.close_family(has_succeeded).await.err().map(|error| Unsaved::Database(error.into()));
+        self.state().halt.take().or(unsaved.or(unsent).map(Halt::Unsaved))
     }
 }
 
@@ -266,7 +362,15 @@ impl reflow_core::Journal for Journal {
             let id = question.id().get().ok_or("an answer was saved before it was asked for")?;
             let output = Some(raw(answer));
             let finish = |entry: &mut Entry| (entry.output, entry.is_traced) = (output, true);
-            let commit = self.put(&mut self.state(), id, Write::default(), finish);
+            let commit = {
+                let state = &mut *self.state();
+                let Staged { also, tx, .. } = state.staged.remove(id).unwrap_or_default();
+                let write = Write { also, ..Write::default() };
+                match tx {
+                    Some(tx) => self.put_in(tx, state, id, write, finish),
+                    None => self.put(state, id, write, finish),
+                }
+            };
             self.committed(commit).await
         })
     }
@@ -280,8 +384,10 @@ impl reflow_core::Journal for Journal {
         let state = &mut *self.state();
         if matches!(fate, Fate::Refused | Fate::AskedAgain | Fate::Abandoned) {
             state.paused.remove(id);
+            self.leave_child(state, id, !matches!(fate, Fate::AskedAgain));
         }
         match fate {
+            Fate::Unfinished => drop(state.staged.remove(id)),
             Fate::Refused => return self.void(state, id),
             Fate::Unused => return self.give_back(state, id),
             Fate::Abandoned => self.abandon(state, id),

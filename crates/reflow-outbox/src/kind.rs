@@ -10,6 +10,7 @@ use riverqueue::{InsertOpts, JobArgs, JobState, UniqueOpts};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{PAYLOAD_LIMIT, Payload, check_name, duration, encode, millis};
+use crate::domain::Domain;
 use crate::error::{OutboxError, Result};
 use crate::job::JobId;
 
@@ -21,13 +22,14 @@ const SHORTEST_LEASE: Duration = Duration::from_secs(1);
 /// Enqueuers and workers share one constant, so the compiler checks that they agree.
 pub struct Kind<I, O> {
     name: &'static str,
+    pub(crate) domain: Option<Domain>,
     types: PhantomData<fn(I) -> O>,
 }
 
 impl<I, O> Kind<I, O> {
     /// The name is stored with each job, so it should outlive refactoring.
     pub const fn new(name: &'static str) -> Self {
-        Self { name, types: PhantomData }
+        Self { name, domain: None, types: PhantomData }
     }
 
     /// The name that jobs of this kind are stored under.
@@ -85,6 +87,9 @@ pub(crate) struct Args {
     pub timeout_ms: i64,
     pub restart: bool,
     pub keep: bool,
+    /// Whether another job has started it, and is to hear of its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_child: bool,
     pub input: String,
 }
 

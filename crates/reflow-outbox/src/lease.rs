@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -17,8 +18,11 @@ use sqlx::Result;
 use uuid::Uuid;
 
 use crate::codec::{millis, now};
+use crate::ending::{self, ENDING, Rest};
 use crate::quarantine::Blame;
+use crate::scribe::HELD;
 use crate::sql::{On, Pool, Tx, sql};
+use crate::ties::{self, Awaited, LINGER, TIED};
 
 pub(crate) const ENDED_BY: &str = "ended_by";
 pub(crate) const OUTCOME: &str = "outcome";
@@ -49,11 +53,14 @@ pub(crate) struct Outcome {
     /// The output's envelope, or the context at the point where the attempt stopped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub envelope: Option<Box<RawValue>>,
+    /// The envelope of the job's own error.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 impl Outcome {
     pub(crate) fn because(cause: impl ToString) -> Self {
-        Self { cause: Some(cause.to_string()), envelope: None }
+        Self { cause: Some(cause.to_string()), ..Self::default() }
     }
 
     pub(crate) fn to_json(&self) -> Value {
@@ -68,6 +75,7 @@ pub(crate) struct Wait {
     pub signals: BTreeMap<String, i64>,
     /// The earliest timeout.
     pub until: Option<i64>,
+    pub children: Option<Awaited>,
 }
 
 /// A worker, as one that leaves jobs to others.
@@ -105,6 +113,8 @@ pub(crate) enum Next {
     Rescue(Blame),
     /// Nothing more until someone asks.
     Hold,
+    /// A job that is winding down has done what it can for now.
+    WindDown,
 }
 
 #[derive(sqlx::FromRow)]
@@ -116,6 +126,8 @@ struct Held {
     left_at: i64,
     left_by: String,
     overdue: bool,
+    is_tied: bool,
+    ending: Option<String>,
 }
 
 impl Lease {
@@ -132,11 +144,13 @@ impl Lease {
             "SELECT attempt >= max_attempts AS is_last, {CANCEL_ASKED} AS cancelled, queue,
                 coalesce(CAST(metadata ->> '{CRASHES}' AS BIGINT), 0) AS crashes,
                 coalesce(CAST(metadata ->> '{LEFT_AT}' AS BIGINT), {{now}}) AS left_at,
-                coalesce(metadata ->> '{LEFT_BY}', '') AS left_by, coalesce({OVERDUE}, FALSE) AS overdue
+                coalesce(metadata ->> '{LEFT_BY}', '') AS left_by, coalesce({OVERDUE}, FALSE) AS overdue,
+                {TIED} AS is_tied, metadata ->> '{ENDING}' AS ending
              FROM river_job WHERE id = $2 AND state = 'running' AND {{millis attempted_at}} = $3 {{for_update}}"
         ));
         let held = held.int(by.map_or(0, |by| millis(by.patience))).int(self.job).int(self.token);
-        let Some(Held { is_last, cancelled, queue, crashes, left_at, left_by, overdue }) = held.first(&mut *tx).await?
+        let Some(Held { is_last, cancelled, queue, crashes, left_at, left_by, overdue, is_tied, ending }) =
+            held.first(&mut *tx).await?
         else {
             return Ok(());
         };
@@ -146,8 +160,11 @@ impl Lease {
         // A job that was run by hand may not have been due.
         const IN_PLACE: &str =
             "scheduled_at = CASE WHEN scheduled_at < attempted_at THEN scheduled_at ELSE attempted_at END";
-        let mut waiting = None;
+        let (mut waiting, mut linger) = (None, None);
         let (state, time, refund) = match next {
+            _ if ending.is_some() => {
+                (if ending.as_deref() == Some("cancelled") { "cancelled" } else { "discarded" }, FINAL.into(), 1)
+            }
             Next::Complete => ("completed", FINAL.into(), 0),
             _ if cancelled => ("cancelled", FINAL.into(), 0),
             Next::Retry(delay) if !is_last && delay.is_zero() => ("available", NOW.into(), 0),
@@ -160,25 +177,50 @@ impl Lease {
             Next::Retry(_) | Next::Dead | Next::Leave | Next::Rescue(Blame::Sole) => ("discarded", FINAL.into(), 0),
             Next::Pause(wait) if !self.has_signal(tx, wait).await? => {
                 waiting = Some(json!(Vec::from_iter(wait.signals.keys())).to_string());
-                match wait.until {
+                linger = wait.children.as_ref().map(|children| children.linger);
+                let due_in = OptionFuture::from(wait.children.as_ref().map(|children| children.due_in(tx, self.job)));
+                let due_in = due_in.await.transpose()?.flatten();
+                match due_in.map(|delay| now() + delay).into_iter().chain(wait.until).min() {
+                    _ if due_in == Some(0) => ("available", NOW.into(), 1),
                     Some(until) => ("scheduled", scheduled_at(until), 1),
                     None => ("pending", NOW.into(), 1),
                 }
             }
             Next::Pause(_) => ("available", NOW.into(), 1),
-            Next::Requeue | Next::Rescue(_) => ("available", IN_PLACE.into(), 1),
+            Next::Requeue | Next::Rescue(_) | Next::WindDown => ("available", IN_PLACE.into(), 1),
             Next::Hold => ("pending", NOW.into(), 1),
+        };
+        let is_failing = is_tied && matches!(state, "discarded" | "cancelled");
+        let rest = if is_failing { ending::rest(tx, self.job).await? } else { Rest::Nothing };
+        let outcome = match is_failing {
+            true => ending::outcome(tx, self.job, ending.is_none().then_some(outcome), rest)
+                .await
+                .map_err(std::io::Error::other)?
+                .to_json(),
+            false => outcome.to_json(),
+        };
+        let ending = (rest != Rest::Nothing).then_some(state);
+        let (state, time) = match (rest, next) {
+            (Rest::Nothing, _) => (state, time),
+            (Rest::Jobs, Next::WindDown) => {
+                linger = Some(millis(Duration::MAX));
+                ("pending", NOW.into())
+            }
+            (_, Next::Retry(delay)) if refund == 1 => ("available", scheduled_at(now() + millis(*delay))),
+            _ => ("available", IN_PLACE.into()),
         };
         let crashes = match next {
             Next::Requeue | Next::Leave | Next::Rescue(Blame::Waiting) => crashes,
             Next::Rescue(_) => crashes + 1,
             _ => 0,
         };
-        let (left_at, left_by) =
-            by.filter(|_| matches!(next, Next::Leave)).map(|by| (left_at, left_by + &by.mark())).unzip();
+        let (left_at, left_by) = by
+            .filter(|_| matches!(next, Next::Leave) && ending.is_none())
+            .map(|by| (left_at, left_by + &by.mark()))
+            .unzip();
         let metadata = json!({
-            ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": waiting,
-            CRASHES: crashes, LEFT_AT: left_at, LEFT_BY: left_by,
+            ENDED_BY: -self.token, OUTCOME: outcome, "waiting": waiting,
+            CRASHES: crashes, LEFT_AT: left_at, LEFT_BY: left_by, ENDING: ending, LINGER: linger,
         });
         sql(format!(
             "UPDATE river_job SET state = '{state}', {time}, attempt = attempt - $2, metadata = {{patch metadata $3}}
@@ -190,9 +232,17 @@ impl Lease {
         .execute(&mut *tx)
         .await?;
         if state == "available" {
-            announce(tx.into(), &queue).await?;
+            announce((&mut *tx).into(), &queue).await?;
+        }
+        if let Some(status) = ending::final_status(state).filter(|_| is_tied) {
+            ties::report(tx, self.job, &status.to_string()).await?;
         }
         Ok(())
+    }
+
+    /// Whether the attempt still has its job, which it then keeps until the transaction ends.
+    pub(crate) async fn holds(self, tx: &mut Tx<'_>) -> Result<bool> {
+        Ok(sql(format!("SELECT id {HELD}")).int(self.job).int(self.token).first::<(i64,)>(tx).await?.is_some())
     }
 
     /// A signal that arrived since the graph looked. Senders lock the job's row, as we have.

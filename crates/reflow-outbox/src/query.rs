@@ -6,11 +6,13 @@ use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
 use crate::codec::{check_name, decode, time};
+use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
 use crate::job::{Job, JobId, Status};
 use crate::lease::{CANCEL_ASKED, LAPSED};
 use crate::outbox::Outbox;
 use crate::sql::{On, Sql, sql};
+use crate::ties::TIED;
 
 const JOBS: &str = "river_job JOIN reflow_job ON job = id";
 
@@ -20,9 +22,10 @@ fn status() -> String {
     format!(
         "CASE WHEN state = 'discarded' THEN 'dead'
             WHEN state IN ('completed', 'cancelled') THEN CAST(state AS TEXT)
+            WHEN metadata ->> '{ENDING}' IS NOT NULL THEN 'undoing'
             WHEN state = 'running' THEN CASE
                 WHEN NOT {LAPSED} THEN 'running'
-                WHEN {CANCEL_ASKED} THEN 'cancelled'
+                WHEN {CANCEL_ASKED} AND NOT {TIED} THEN 'cancelled'
                 WHEN restart THEN 'running'
                 ELSE 'interrupted' END
             WHEN metadata ->> 'waiting' IS NOT NULL AND (state = 'pending' OR scheduled_at > {{timestamp}}) THEN 'paused'
@@ -38,6 +41,7 @@ fn states(status: Status) -> &'static str {
         Status::Running => "'running'",
         Status::Paused => "'available', 'pending', 'scheduled'",
         Status::Interrupted => "'pending', 'running'",
+        Status::Undoing => "'available', 'pending', 'running'",
         Status::Completed => "'completed'",
         Status::Dead => "'discarded'",
         Status::Cancelled => "'cancelled', 'running'",
@@ -149,6 +153,8 @@ pub(crate) struct Glance {
     pub held: bool,
     /// Changes whenever the process that runs the job shows life.
     pub pulse: (Option<i64>, i64),
+    /// Whether it has children or undos, or is a child.
+    pub is_tied: bool,
 }
 
 impl Glance {
@@ -163,15 +169,16 @@ impl Glance {
 
     async fn select(id: JobId, lock: &str, on: On<'_>) -> Result<Self> {
         let select = format!(
-            "SELECT id, {}, job_kind, queue, metadata ->> 'waiting', state = 'running', {{millis attempted_at}}, beat_at
+            "SELECT id, {}, job_kind, queue, metadata ->> 'waiting', state = 'running', {{millis attempted_at}}, beat_at,
+                {TIED}
              FROM {JOBS} WHERE uuid = $1 {lock}",
             status()
         );
-        let row: Option<(_, String, _, _, _, _, _, _)> = sql(select).text(id.to_string()).first(on).await?;
-        let (job, status, kind, queue, waiting, held, claimed, beat) =
+        let row: Option<(_, String, _, _, _, _, _, _, _)> = sql(select).text(id.to_string()).first(on).await?;
+        let (job, status, kind, queue, waiting, held, claimed, beat, is_tied) =
             row.ok_or_else(|| OutboxError::NotFound(id.to_string()))?;
         let status = parse_status(&status)?;
-        Ok(Self { job, status, kind, queue, waiting: awaited(status, waiting)?, held, pulse: (claimed, beat) })
+        Ok(Self { job, status, kind, queue, waiting: awaited(status, waiting)?, held, pulse: (claimed, beat), is_tied })
     }
 }
 

@@ -3,15 +3,19 @@
 use reflow_core::{Error, Recalled, Result, Wait};
 
 use crate::codec::{PAYLOAD_LIMIT, check_name, check_size, millis, raw};
-use crate::entry::{Asked, Entry, Sent, slot};
+use crate::entry::{Asked, Entry, Sent};
 use crate::journal::{Journal, State};
 use crate::scribe::Write;
+use crate::sleep::ALARM;
 use crate::sql::sql;
 
 impl Journal {
     /// Takes a signal for the wait `id`, or times it out, or pauses it.
     pub(crate) async fn receive(&self, id: &str, wait: &Wait) -> Result<Recalled> {
         let name = &*wait.name;
+        if let (ALARM, Some(length)) = (name, wait.timeout) {
+            return self.sleep(id, length).await;
+        }
         check_name("a signal", name).map_err(Error::permanent)?;
         check_size(&wait.about, "what it asks about", PAYLOAD_LIMIT).map_err(Error::permanent)?;
         let reading = self.reading.lock().await;
@@ -70,7 +74,7 @@ impl Journal {
 
     /// The first signal for this wait that has its type. Others are kept, and are an error if there is no better.
     async fn find(&self, id: &str, wait: &Wait, until: Option<i64>) -> Result<Option<(Sent, String)>> {
-        let (name, slot) = (&*wait.name, slot(id));
+        let (name, slot) = (&*wait.name, self.state().book.get(id).map(Entry::address).unwrap_or_default());
         let cursor = self.state().inboxes.entry(name.into()).or_default().cursor;
         let newer = sql(
             "SELECT serial, sent_at, wait, addressed FROM reflow_signal WHERE job = $1 AND name = $2 AND serial > $3",
@@ -124,16 +128,19 @@ impl Journal {
     /// Closes a wait that nothing came of. Its signals are for other waits, unless they were addressed.
     pub(crate) fn abandon(&self, state: &mut State, id: &str) {
         let is_unanswered = |entry: &&Entry| !entry.is_finished() && !entry.is_spare;
-        let Some(name) =
-            state.book.get(id).filter(is_unanswered).and_then(|entry| Some(entry.wait.as_ref()?.signal.clone()))
+        let Some((name, address)) = state
+            .book
+            .get(id)
+            .filter(is_unanswered)
+            .and_then(|entry| Some((entry.wait.as_ref()?.signal.clone(), entry.address())))
         else {
             return;
         };
-        if state.inboxes.entry(name.clone()).or_default().abandon(&slot(id)) {
+        if state.inboxes.entry(name.clone()).or_default().abandon(&address) {
             state.look_again(&name);
         }
         let close = |entry: &mut Entry| (entry.is_open, entry.is_spare) = (false, true);
-        drop(self.put(state, id, Write { frees: Some(slot(id)), ..Write::default() }, close));
+        drop(self.put(state, id, Write { frees: Some(address), ..Write::default() }, close));
     }
 }
 

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use reflow_core::{Envelope, Node, Retry, RunOptions};
 
 use crate::codec::{Payload, RESULT_LIMIT, encode, open, raw};
+use crate::domain::Domain;
 use crate::error::{OutboxError, Result};
 use crate::kind::Kind;
 use crate::lease::Outcome;
@@ -46,7 +47,7 @@ impl Router {
         let node = Arc::new(node);
         let run = Arc::new(move |input: &str, options| -> Result<BoxFuture<'static, Ran>> {
             let input = open(input, format_args!("the input of this {:?} job", kind.name()))?;
-            Ok(Box::pin(run(node.clone(), input, options)))
+            Ok(Box::pin(run(node.clone(), input, options, kind.domain)))
         });
         if self.routes.insert(kind.name(), Route { run, outline }).is_some() {
             self.twice = Some(kind.name());
@@ -65,16 +66,22 @@ impl Router {
     }
 }
 
-async fn run<I: Payload, O: Payload>(node: Arc<impl Node<I, O>>, input: Envelope<I>, options: RunOptions) -> Ran {
+async fn run<I: Payload, O: Payload>(
+    node: Arc<impl Node<I, O>>,
+    input: Envelope<I>,
+    options: RunOptions,
+    domain: Option<Domain>,
+) -> Ran {
     let (error, context) = match options.run(&*node, input).await {
         Ok(output) => match encode(&output, "the job's output", RESULT_LIMIT) {
-            Ok(text) => return (Ok(()), Outcome { cause: None, envelope: Some(raw(text)) }),
+            Ok(text) => return (Ok(()), Outcome { envelope: Some(raw(text)), ..Outcome::default() }),
             Err(error) => (reflow_core::Error::permanent(error), output.map(drop)),
         },
         Err(failure) => failure.into_envelope().into_parts(),
     };
     let envelope = encode(&context, "the job's trace", RESULT_LIMIT).ok().map(raw);
-    let outcome = Outcome { cause: Some(format!("{error:?}")), envelope };
+    let outcome =
+        Outcome { cause: Some(format!("{error:?}")), envelope, error: domain.and_then(|domain| (domain.save)(&error)) };
     (Err(error), outcome)
 }
 

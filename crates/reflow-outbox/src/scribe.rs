@@ -10,10 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use crate::entry::Sent;
 use crate::lease::Lease;
 use crate::link::Link;
-use crate::sql::{On, Pool, Tx, sql};
+use crate::sql::{On, Pool, Sql, Tx, sql};
 
 /// No row for an attempt that has lost its job. Otherwise it holds off a rescue until the commit.
-const HELD: &str =
+pub(crate) const HELD: &str =
     "FROM river_job {by_lease} WHERE id = $1 AND state = 'running' AND {millis attempted_at} = $2 {for_share}";
 const BATCH: usize = 256;
 /// How long a write outlasts a database that is down. Giving up means running the step again.
@@ -33,6 +33,8 @@ pub(crate) struct Write {
     pub frees: Option<String>,
     /// The length of the log with these lines, and the lines as JSON.
     pub lines: Option<(i64, String)>,
+    /// Statements that commit with the entries, of which there must be one.
+    pub also: Vec<Sql<'static>>,
 }
 
 pub(crate) struct Stored {
@@ -114,7 +116,7 @@ pub(crate) async fn persist<T, F: Future<Output = sqlx::Result<T>>>(write: impl 
 async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
     let statements = batch.iter().map(|Order { write, .. }| {
         let signals = write.takes.iter().len() + write.returns.iter().len() + write.frees.iter().len();
-        write.entries.len() + write.voids.len() + write.lines.iter().len() + signals
+        write.entries.len() + write.voids.len() + write.lines.iter().len() + write.also.len() + signals
     });
     // One statement needs no transaction, which saves two round trips.
     let mut link = if statements.sum::<usize>() > 1 { Some(pool.link().await?) } else { None };
@@ -153,6 +155,9 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
         if let Some(slot) = write.frees.as_ref().filter(|_| held) {
             let free = sql("UPDATE reflow_signal SET wait = '' WHERE job = $1 AND wait = $2 AND NOT addressed");
             free.int(lease.job).text(&**slot).execute(on(pool, &mut tx)).await?;
+        }
+        for statement in write.also.iter().filter(|_| held) {
+            statement.clone().execute(on(pool, &mut tx)).await?;
         }
         leases_held.push(held);
     }

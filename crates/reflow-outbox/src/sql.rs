@@ -204,12 +204,14 @@ impl<'a> From<&'a mut InTransaction<'_, '_>> for On<'a> {
     }
 }
 
+#[derive(Clone)]
 enum Arg<'a> {
     Int(i64),
     Text(Cow<'a, str>),
 }
 
 /// A statement with `$1`-style parameters and [`MACROS`]. Values are only ever bound.
+#[derive(Clone)]
 pub(crate) struct Sql<'a> {
     template: Cow<'static, str>,
     args: Vec<Arg<'a>>,

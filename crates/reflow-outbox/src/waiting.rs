@@ -107,7 +107,11 @@ impl Outbox {
         let select = sql(
             "SELECT turn, saved_at, TRUE, entry FROM reflow_checkpoint WHERE job = $1 AND signal <> '' ORDER BY turn",
         );
-        let rows = if is_over(status) { Vec::new() } else { select.int(job).all(&self.pool).await? };
+        let rows = if is_over(status) || status == Status::Undoing {
+            Vec::new()
+        } else {
+            select.int(job).all(&self.pool).await?
+        };
         let waiting = |entry: Entry| {
             let (id, wait) = (WaitId { job: id, slot: digest(entry.id()), turn: entry.turn }, entry.wait?);
             Some(Waiting { id, signal: wait.signal, path: entry.path, until: entry.until.map(time), about: wait.about })
@@ -188,16 +192,17 @@ async fn deliver(
             "slot = (SELECT slot FROM reflow_checkpoint WHERE job = $1 AND signal = $2 AND signal <> '' ORDER BY turn LIMIT 1)"
         }
     };
-    let close = sql(format!("UPDATE reflow_checkpoint SET signal = '' WHERE job = $1 AND {which} RETURNING slot"))
+    let close = sql(format!("UPDATE reflow_checkpoint SET signal = '' WHERE job = $1 AND {which} RETURNING entry"))
         .int(job)
         .text(name);
     let close = to.iter().fold(close, |close, to| close.text(to.slot.to_string()).int(to.turn));
-    let (wait,): (String,) = match (close.first(&mut tx).await?, to) {
+    let wait = match (close.first::<(String,)>(&mut tx).await?, to) {
         (None, Some(to)) => {
             let why = "it has been answered, has timed out or been given up, or waits for another";
             return Err(OutboxError::invalid(format!("the wait {to} is not open for the signal {name:?}: {why}")));
         }
-        (wait, _) => wait.unwrap_or_default(),
+        (None, None) => String::new(),
+        (Some((entry,)), _) => decode::<Entry>(&entry, "a checkpoint")?.address(),
     };
     let insert = sql(
         "INSERT INTO reflow_signal (job, name, sent_at, payload, wait, addressed) VALUES ($1, $2, {now}, $3, $4, $5 = 1)",

@@ -12,6 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
+use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
 use crate::fetch::{Fetcher, POLL};
 use crate::heartbeat::Heartbeat;
@@ -125,6 +126,7 @@ impl WorkerOptions {
         let (leaver, stopping) = (Leaver::new(leave_for), CancellationToken::new());
         let runner = Runner {
             router,
+            outbox: outbox.for_steps(&pool),
             heartbeat: Heartbeat::start(&pool, true)?,
             scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(2)),
             quarantine: Quarantine::default(),
@@ -197,13 +199,16 @@ impl riverqueue::Worker<Args> for Runner {
         let lease = Lease { job: row.id, token: row.attempted_at.unwrap_or_default().as_millisecond() };
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
-        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes };
+        let is_ending = row.metadata.get::<Option<String>>(ENDING).ok().flatten().flatten().is_some();
+        let is_child = args.is_child;
+        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes, is_ending };
         drop(row);
         let ended = self.attempt(claim, river.cancellation_token()).await;
 
         // River's batches are fast, but hold one result for each job, so that a late one from an
         // earlier attempt could displace this one. A first attempt has no such rival.
-        if first && matches!(ended.next, Next::Complete) {
+        // Nor would they tell a parent.
+        if first && !is_child && matches!(ended.next, Next::Complete) {
             river.metadata_set(OUTCOME, ended.outcome.to_json())?;
             river.metadata_set(ENDED_BY, lease.token)?;
             return Ok(WorkOutcome::Complete);

@@ -18,3 +18,41 @@ ALTER TABLE reflow_signal ADD COLUMN addressed BOOLEAN NOT NULL DEFAULT FALSE;
 DROP INDEX reflow_signal_by_job;
 CREATE INDEX reflow_signal_by_job ON reflow_signal (job, name, serial);
 CREATE INDEX reflow_signal_by_wait ON reflow_signal (job, wait);
+
+-- The jobs that a job has started: its children, and the jobs that undo its steps, which have no slot.
+-- A row outlasts its child. `status` is empty until that has ended.
+CREATE TABLE reflow_child (
+    parent INTEGER NOT NULL,
+    ticket TEXT NOT NULL,
+    child TEXT NOT NULL UNIQUE,
+    slot TEXT NOT NULL,
+    path TEXT NOT NULL,
+    undo TEXT NOT NULL,
+    status TEXT NOT NULL DEFAULT '',
+    outcome TEXT,
+    -- Whether the parent is to send it again, should it come to it and find it failed.
+    again BOOLEAN NOT NULL DEFAULT FALSE,
+    PRIMARY KEY (parent, ticket)
+);
+CREATE INDEX reflow_child_by_status ON reflow_child (parent, status);
+
+-- What a job has done that can be undone, in order: see undo.rs.
+CREATE TABLE reflow_undo (
+    serial INTEGER PRIMARY KEY AUTOINCREMENT,
+    job INTEGER NOT NULL,
+    step_key TEXT NOT NULL,
+    effect TEXT NOT NULL,
+    slot TEXT NOT NULL,
+    path TEXT NOT NULL,
+    undo TEXT NOT NULL,
+    input TEXT NOT NULL,
+    stage TEXT NOT NULL DEFAULT 'due',
+    UNIQUE (job, step_key, effect)
+);
+CREATE INDEX reflow_undo_due ON reflow_undo (job, serial) WHERE stage = 'due' AND undo <> '';
+
+CREATE TRIGGER reflow_cascade_ties AFTER DELETE ON reflow_job
+BEGIN
+    DELETE FROM reflow_child WHERE parent = OLD.job;
+    DELETE FROM reflow_undo WHERE job = OLD.job;
+END;

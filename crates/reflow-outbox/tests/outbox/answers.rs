@@ -160,7 +160,40 @@ async fn many_queued_signals_are_taken_in_order(db: Db) {
     assert_eq!(db.attempt(id, &router(graph)).await.output(TEXT).unwrap().value, "300");
 }
 
+/// A wait that a retry had let go of kept its question, its id and its answer when it was given another input.
+async fn an_answer_between_retries_is_not_taken_for_another_input(db: Db) {
+    const YES: reflow_outbox::Signal<bool> = reflow_outbox::Signal::new("yes");
+    for answers_in_between in [true, false] {
+        let (calls, gate, id) = (Calls::default(), Gate::new(), db.send("").await);
+        let (outbox, hold) = (db.clone(), gate.node());
+        let amount = compose("amount", (calls, hold), async |(calls, hold), text: String, cx| match calls.record("") {
+            1 => Ok(5),
+            _ => cx.run(hold, text).await.map(|_| 5000),
+        });
+        let fails_once_asked = compose("check", (outbox, id), async |(outbox, id), cents: u32, _| {
+            eventually(async || cents > 5 || !outbox.waits(*id).await.unwrap().is_empty()).await;
+            if cents == 5 { Err("try again".into()) } else { Ok(()) }
+        });
+        let ask = fork_join((YES.wait(), fails_once_asked), |((cents, _), ()): ((u32, bool), ())| cents.to_string());
+        let graph = router(amount.then(ask).retry(Retry::attempts(2).backoff(SECOND / 1000, SECOND / 1000)));
+        let between = async {
+            gate.reached().await;
+            let five = db.waits(id).await.unwrap().remove(0);
+            if answers_in_between {
+                db.answer(five.id, &YES, true).await.unwrap();
+            }
+            gate.open();
+            five
+        };
+        let (job, five) = tokio::join!(db.attempt(id, &graph), between);
+        assert_eq!(job.status, reflow_outbox::Status::Paused);
+        assert_eq!(db.waits(id).await.unwrap()[0].about::<u32>().unwrap(), 5000);
+        assert!(db.answer(five.id, &YES, true).await.is_err());
+    }
+}
+
 on_both!(
+    an_answer_between_retries_is_not_taken_for_another_input,
     an_approval_of_five_never_pays_five_thousand,
     an_element_that_has_changed_is_asked_about_anew,
     an_answer_goes_to_the_wait_that_it_names_and_a_signal_to_the_oldest,

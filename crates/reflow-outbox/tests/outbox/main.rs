@@ -22,6 +22,7 @@ macro_rules! on_both {
 
 mod answers;
 mod checkpoints;
+mod children;
 mod connections;
 mod deploys;
 mod failures;
@@ -35,7 +36,10 @@ mod proxy;
 #[cfg(unix)]
 mod server;
 mod signals;
+mod sleep;
 mod storage;
 mod support;
+mod transactions;
+mod undo;
 mod upgrade;
 mod workers;

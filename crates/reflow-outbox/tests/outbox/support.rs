@@ -95,6 +95,24 @@ impl Db {
         }
     }
 
+    /// The newest job that has an attempt to be made, a queued one before one that is undoing.
+    pub async fn next(&self) -> Option<JobId> {
+        for status in [Status::Queued, Status::Undoing] {
+            if let Some(job) = self.list(Filter::newest(1).status(status)).await.unwrap().pop() {
+                return Some(job.id);
+            }
+        }
+        None
+    }
+
+    /// Makes attempts, one at a time, until every job is paused or finished. Returns the job `id`.
+    pub async fn drain(&self, id: JobId, router: &Router) -> Job {
+        while let Some(next) = self.next().await {
+            self.attempt(next, router).await;
+        }
+        self.job(id).await.unwrap()
+    }
+
     pub async fn until(&self, id: JobId, status: Status) -> Job {
         loop {
             let job = self.job(id).await.unwrap();
@@ -136,6 +154,11 @@ pub fn router(graph: impl Node<String, String> + 'static) -> Router {
 
 pub fn echo() -> impl Node<String, String> {
     node(|text: String| text).named("echo")
+}
+
+/// Fails for good on its first `times` calls.
+pub fn fatal<T: Send>(times: usize) -> impl Node<T, T> {
+    flaky(times).with_settle(|outcome, _| outcome.map(Settled::Done).map_err(Error::permanent))
 }
 
 /// Fails its first `times` calls.
