@@ -1,7 +1,7 @@
 //! The outbox beside the engine that it stands on.
 //!
 //! `SERVICES=postgres scripts/test-services cargo bench -p reflow-outbox`. Arguments narrow it:
-//! `sqlite` or `postgres`, and any of `throughput`, `backlog` and `latency`.
+//! `sqlite` or `postgres`, and any of `throughput`, `backlog`, `children` and `latency`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -49,6 +49,25 @@ impl Bench {
 
     async fn outbox(&self) -> Outbox {
         Outbox::open(&self.new_database().await).await.unwrap()
+    }
+
+    /// The seconds from enqueuing a parent to its result.
+    async fn children(&self, children: usize) -> f64 {
+        const PARENT: Kind<usize, usize> = Kind::new("parent");
+        static REPLAYS: AtomicUsize = AtomicUsize::new(0);
+        let list = node(|children: usize| {
+            REPLAYS.fetch_add(1, Relaxed);
+            Vec::from_iter(0..children)
+        });
+        let parent = list.then(map(NUMBER.child(), 100)).then(node(|all: Vec<usize>| all.len()));
+        let (outbox, router) = (self.outbox().await, Router::new().route(PARENT, parent).route(NUMBER, node(|n| n)));
+        let (worker, start) = (outbox.worker(router).start().await.unwrap(), Instant::now());
+        let job = outbox.wait(outbox.enqueue(PARENT.job(children)).await.unwrap()).await.unwrap();
+        let seconds = start.elapsed().as_secs_f64();
+        assert_eq!(job.output(PARENT).unwrap().value, children);
+        println!("  a parent of {children} children: {seconds:.2} s, {} runs of its graph", REPLAYS.swap(0, Relaxed));
+        worker.shutdown().await.unwrap();
+        seconds
     }
 
     /// River in a database that has only its own tables, 100 jobs at once.
@@ -215,7 +234,7 @@ async fn main() {
         let server = || std::env::var("REFLOW_TEST_POSTGRES_URL").expect("run this through scripts/test-services");
         let bench = Bench { postgres: (database == "postgres").then(server), folder: tempfile::tempdir().unwrap() };
         println!("{database}");
-        for part in chosen(&["throughput", "backlog", "latency"]) {
+        for part in chosen(&["throughput", "backlog", "children", "latency"]) {
             match part {
                 "throughput" => {
                     let (defaults, tuned, ours) =
@@ -225,6 +244,10 @@ async fn main() {
                 "backlog" => {
                     let (usual, long) = (bench.ours(JOBS).await, bench.ours(10 * JOBS).await);
                     println!("  = {:.2} times the rate with ten times the backlog", long / usual);
+                }
+                "children" => {
+                    let (few, many) = (bench.children(1000).await, bench.children(10_000).await);
+                    println!("  = {:.1} times the time for ten times the children", many / few);
                 }
                 _ => {
                     bench.commit_to_start().await;

@@ -15,7 +15,7 @@ use crate::link::bounded;
 use crate::outbox::Outbox;
 use crate::query::Glance;
 use crate::sql::{Pool, Tx, sql};
-use crate::undo::forget_undone;
+use crate::undone::forget_undone;
 use crate::{ending, ties};
 
 /// What [`Outbox::resend_with`] changes. By default, nothing.

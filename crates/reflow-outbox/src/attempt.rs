@@ -152,6 +152,8 @@ impl Outbox {
     /// it. It needs no worker and runs no other job. To keep workers from taking the job first,
     /// give it a [queue](crate::NewJob::queue) that none of them serves.
     ///
+    /// A job that is [`Undoing`](Status::Undoing) takes one step of that: its children and undos are other jobs.
+    ///
     /// When `stop` completes, the attempt ends as in a worker's shutdown. Pass Ctrl-C, or
     /// [`std::future::pending`]. Dropping this future counts as a crash.
     pub async fn run(&self, id: JobId, router: &Router, stop: impl Future) -> Result<Job> {

@@ -19,7 +19,7 @@ use crate::key::{Key, Part, Whole};
 use crate::kind::Kind;
 use crate::outbox::Outbox;
 use crate::query::Glance;
-use crate::undo::Remedy;
+use crate::undo::{Remedy, store};
 
 /// The note on a durable step's shape.
 pub(crate) const DURABLE: &str = "durable";
@@ -32,7 +32,13 @@ pub(crate) const DURABLE: &str = "durable";
 /// job. A settle around the step that refuses an output drops it. Outside a job, the node just runs.
 #[doc(alias = "checkpoint")]
 pub fn durable<I: Send, O: Payload, N: Node<I, O>>(name: impl Into<Name>, node: N) -> Durable<I, O, N> {
-    Durable { name: name.into(), node, key: Whole, undo: Remedy::default(), types: PhantomData }
+    Durable {
+        name: name.into(),
+        node,
+        key: Whole,
+        undo: Remedy { finished: None, unfinished: None, is_atomic: false },
+        types: PhantomData,
+    }
 }
 
 /// The node that [`durable`] returns.
@@ -40,7 +46,7 @@ pub struct Durable<I, O, N, K = Whole> {
     name: Name,
     node: N,
     key: K,
-    pub(crate) undo: Remedy,
+    pub(crate) undo: Remedy<I>,
     types: PhantomData<fn(I) -> O>,
 }
 
@@ -83,17 +89,20 @@ impl<I, O, N, K> Durable<I, O, N, K> {
     }
 
     /// As [`undo`](Self::undo), for when the step began and never finished: it failed or was cut short,
-    /// perhaps after its effect. There is no output, so the job is given the step's [`idempotency_key`].
+    /// perhaps after its effect. There is no output, so the job is given the step's input.
     #[must_use]
-    pub fn undo_unfinished<Any>(mut self, kind: Kind<String, Any>) -> Self {
-        self.undo.unfinished = Some(kind.name());
+    pub fn undo_unfinished<Any>(mut self, kind: Kind<I, Any>) -> Self
+    where
+        I: Payload,
+    {
+        self.undo.unfinished = Some((kind.name(), store));
         self
     }
 }
 
 impl<I: Send, O: Payload, N: Node<I, O>, K: Key<I>> Node<I, O> for Durable<I, O, N, K> {
     async fn act(&self, input: I, cx: &mut Context) -> reflow_core::Result<O> {
-        cx.once(&(&self.node).wrap(InnerStep(self.undo)), input, |input| Fingerprint::of(&self.key.of(input))).await
+        cx.once(&(&self.node).wrap(InnerStep(&self.undo)), input, |input| Fingerprint::of(&self.key.of(input))).await
     }
 
     fn name(&self) -> Name {
@@ -112,9 +121,9 @@ impl<I, O, N, K> std::fmt::Debug for Durable<I, O, N, K> {
 }
 
 /// Gives the node a step inside the durable one.
-struct InnerStep(Remedy);
+struct InnerStep<'a, I>(&'a Remedy<I>);
 
-impl<I: Send, O: Payload> Wrapper<I, O> for InnerStep {
+impl<I: Send, O: Payload> Wrapper<I, O> for InnerStep<'_, I> {
     fn around(
         &self,
         node: &impl Node<I, O>,

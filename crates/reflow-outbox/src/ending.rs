@@ -16,7 +16,7 @@ use crate::outbox::Outbox;
 use crate::query::Glance;
 use crate::sql::{Tx, sql};
 use crate::ties::{LINGER, Tie};
-use crate::undo::{UndoStatus, undos};
+use crate::undone::{UndoStatus, undos};
 
 pub(crate) const ENDING: &str = "ending";
 const NEXT_UNDO: &str = "FROM reflow_undo WHERE job = $1 AND stage = 'due' AND undo <> ''";

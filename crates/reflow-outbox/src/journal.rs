@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use reflow_core::{Error, Fate, Question, Recalled};
+use reflow_core::{Error, Fate, Fingerprint, Question, Recalled};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
@@ -35,9 +34,9 @@ pub(crate) struct State {
     /// By the id of a step that is running.
     pub staged: HashMap<String, Staged>,
     /// How often the step in each slot has been undone.
-    undone: HashMap<String, i64>,
-    /// The keys of the steps with an undo that this attempt has begun.
-    pub begun: HashSet<String>,
+    pub undone: HashMap<String, i64>,
+    /// The keys and inputs of the steps with an undo that this attempt has begun.
+    pub begun: HashSet<(String, Fingerprint)>,
     pub family: Family,
     /// Lines of the log that have not been sent, and how many have.
     lines: Vec<String>,
@@ -67,9 +66,6 @@ pub(crate) struct Staged {
     pub shield: Option<watch::Receiver<()>>,
 }
 
-/// How long a cancelled job goes on with a step that has an undo. Only a finished step can be undone.
-const SHIELD: Duration = Duration::from_secs(30);
-
 /// Why the journal has cancelled its run.
 pub(crate) enum Halt {
     Unsaved(Unsaved),
@@ -85,10 +81,10 @@ pub(crate) struct Journal {
     pub outbox: Outbox,
     pub runtime: Handle,
     /// Cancels the run, as soon as no step is shielded.
-    abort: CancellationToken,
+    pub abort: CancellationToken,
     pub shields: watch::Sender<()>,
     /// Cancels it at once.
-    halted: CancellationToken,
+    pub halted: CancellationToken,
     /// Keeps a wide `map` of transactions from timing out on the pool.
     pub transactions: Semaphore,
     state: Mutex<State>,
@@ -167,27 +163,6 @@ impl Journal {
 
     pub(crate) fn path_version(&self) -> u32 {
         if self.state().book.has_first_paths { 1 } else { 2 }
-    }
-
-    /// How often this step, and those around it, have had to start anew because of an undo.
-    pub(crate) fn round(&self, question: &Question) -> i64 {
-        let state = self.state();
-        if state.undone.is_empty() {
-            return 0;
-        }
-        let ids = std::iter::successors(Some(question), |inner| inner.parent()).filter_map(|step| step.id().get());
-        ids.map(|id| state.undone.get(&slot(id)).unwrap_or(&0) + state.book.get(id).map_or(0, |entry| entry.redone))
-            .sum()
-    }
-
-    /// Completes when the run is to be cancelled.
-    pub(crate) fn interruption(&self, stopping: CancellationToken) -> impl Future<Output = ()> + use<> {
-        let (abort, halted, shields) = (self.abort.clone(), self.halted.clone(), self.shields.clone());
-        async move {
-            abort.cancelled().await;
-            let finished = halted.run_until_cancelled(stopping.run_until_cancelled(shields.closed()));
-            let _ = Box::pin(tokio::time::timeout(SHIELD, finished)).await;
-        }
     }
 
     /// Cancels the run, so that no fallback or settle can go on from the error that this returns.

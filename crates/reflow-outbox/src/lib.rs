@@ -37,8 +37,14 @@ mod strays;
 mod ties;
 mod transaction;
 mod undo;
+mod undone;
 mod waiting;
 mod worker;
+
+/// So that the samples of this page of the manual run.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sagas.md")]
+mod sagas {}
 
 pub use admin::Resend;
 pub use child::{Child, ChildFailed};
@@ -56,6 +62,6 @@ pub use sleep::{Sleep, sleep, sleep_until};
 pub use sql::{InTransaction, Pool};
 pub use sqlx;
 pub use transaction::{Backend, Transaction, transaction};
-pub use undo::{Undo, UndoStatus};
+pub use undone::{Undo, UndoStatus};
 pub use waiting::{WaitId, Waiting};
 pub use worker::{Worker, WorkerOptions};

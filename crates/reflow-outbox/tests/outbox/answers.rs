@@ -162,7 +162,7 @@ async fn many_queued_signals_are_taken_in_order(db: Db) {
 
 /// A wait that a retry had let go of kept its question, its id and its answer when it was given another input.
 async fn an_answer_between_retries_is_not_taken_for_another_input(db: Db) {
-    const YES: reflow_outbox::Signal<bool> = reflow_outbox::Signal::new("yes");
+    const YES: Signal<bool> = Signal::new("yes");
     for answers_in_between in [true, false] {
         let (calls, gate, id) = (Calls::default(), Gate::new(), db.send("").await);
         let (outbox, hold) = (db.clone(), gate.node());
@@ -171,7 +171,9 @@ async fn an_answer_between_retries_is_not_taken_for_another_input(db: Db) {
             _ => cx.run(hold, text).await.map(|_| 5000),
         });
         let fails_once_asked = compose("check", (outbox, id), async |(outbox, id), cents: u32, _| {
-            eventually(async || cents > 5 || !outbox.waits(*id).await.unwrap().is_empty()).await;
+            while cents == 5 && outbox.waits(*id).await?.is_empty() {
+                tokio::time::sleep(SECOND / 100).await;
+            }
             if cents == 5 { Err("try again".into()) } else { Ok(()) }
         });
         let ask = fork_join((YES.wait(), fails_once_asked), |((cents, _), ()): ((u32, bool), ())| cents.to_string());
@@ -186,7 +188,7 @@ async fn an_answer_between_retries_is_not_taken_for_another_input(db: Db) {
             five
         };
         let (job, five) = tokio::join!(db.attempt(id, &graph), between);
-        assert_eq!(job.status, reflow_outbox::Status::Paused);
+        assert_eq!(job.status, Status::Paused);
         assert_eq!(db.waits(id).await.unwrap()[0].about::<u32>().unwrap(), 5000);
         assert!(db.answer(five.id, &YES, true).await.is_err());
     }

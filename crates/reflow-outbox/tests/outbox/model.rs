@@ -24,7 +24,7 @@ const ANSWER: Signal<u64> = Signal::new("answer");
 /// From a label and an input to an output and the key that it was made under.
 const CHILD: Kind<(u32, u64), (u64, String)> = Kind::new("child");
 const UNDO: Kind<(u64, String), ()> = Kind::new("undo");
-const VOID: Kind<String, ()> = Kind::new("void");
+const VOID: Kind<(u32, u64), ()> = Kind::new("void");
 
 fn mix(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -89,6 +89,21 @@ impl World {
         })
     }
 
+    /// The key of an effect that stands, for a step that did not finish.
+    fn find(&self) -> impl Node<(u32, u64), String> + use<> {
+        let world = self.clone();
+        node(move |asked| {
+            let effects = world.effects();
+            effects
+                .done
+                .iter()
+                .find(|(key, done)| **done == asked && !effects.undone.contains_key(*key))
+                .unwrap()
+                .0
+                .clone()
+        })
+    }
+
     fn is_undoable(&self, label: u32) -> bool {
         self.effects().has_undos && label.is_multiple_of(2)
     }
@@ -111,9 +126,9 @@ impl World {
     }
 
     fn step(&self, name: &'static str, label: u32, temper: Temper) -> Graph {
-        let step = durable(name, node(move |input| (label, input)).then(self.call(temper)));
+        let step = durable(name, self.call(temper));
         let step = if self.is_undoable(label) { step.undo(UNDO).undo_unfinished(VOID) } else { step };
-        step.then(self.saved()).boxed()
+        node(move |input| (label, input)).then(step).then(self.saved()).boxed()
     }
 
     fn child(&self, label: u32) -> Graph {
@@ -257,7 +272,7 @@ async fn live(db: &Db, seed: u64, has_undos: bool, crash_at: Option<usize>) -> (
         let graph = router(node(|_: String| 0).then(builder.graph(2)).then(end))
             .route(CHILD, durable("work", world.call(Temper::Steady)))
             .route(UNDO, node(|(_, key)| key).then(world.undo()))
-            .route(VOID, world.undo());
+            .route(VOID, durable("find", world.find()).then(world.undo()));
         tokio::select! {
             job = db.attempt(next, &graph) => {
                 let is_well = job.cause().is_none_or(|cause| cause.ends_with("doomed"));

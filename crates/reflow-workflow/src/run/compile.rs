@@ -152,8 +152,7 @@ impl<'a> Compiler<'a> {
             .models
             .entry((written.clone(), generator.secrets.clone(), agent.reasoning.clone()))
             .or_insert_with(|| {
-                let connected =
-                    connect(written, &generator.secrets, agent.reasoning.as_deref(), api_base.as_deref());
+                let connected = connect(written, &generator.secrets, agent.reasoning.as_deref(), api_base.as_deref());
                 connected.map_err(|error| self.problems.error(&agent.at, error.to_string())).ok()
             });
         let model = model.clone()?;
