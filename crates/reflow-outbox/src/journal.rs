@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use crate::attempt::{Claim, Runner};
 use crate::book::{Book, Stop};
 use crate::codec::{RESULT_LIMIT, check_size, now, raw};
-use crate::entry::{Commit, Entry, slot};
+use crate::entry::{Commit, Entry};
 use crate::error::Result;
 use crate::family::Family;
 use crate::inbox::Inbox;

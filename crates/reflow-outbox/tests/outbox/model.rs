@@ -298,6 +298,9 @@ async fn crash_everywhere(db: &Db, seeds: u64, has_undos: bool) {
             assert_eq!(live(db, seed, has_undos, Some(moment)).await.0, expected, "seed {seed}, crash {moment}");
         }
     }
+    assert!(db.count("reflow_child WHERE slot <> ''").await > 0, "no graph had a child");
+    assert!(db.count("reflow_checkpoint WHERE entry LIKE '%sleep%'").await > 0, "no graph slept");
+    assert_eq!(db.count("reflow_undo WHERE stage = 'spent'").await > 0, has_undos);
 }
 
 async fn a_job_that_crashes_anywhere_ends_as_one_that_never_crashed(db: Db) {
