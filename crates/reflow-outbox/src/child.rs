@@ -31,14 +31,16 @@ impl<I: Payload, O: Payload> Kind<I, O> {
     ///
     /// The child belongs to this step and its input, as a checkpoint does, so it is enqueued once.
     pub fn child(self) -> Child<I, O> {
-        Child { kind: self, options: Box::new(|job| job), undo: None, key: Whole }
+        Child { kind: self, options: Box::new(|job, _| job), undo: None, key: Whole }
     }
 }
+
+type Options<I> = dyn Fn(NewJob, &I) -> NewJob + Send + Sync;
 
 /// The node that [`Kind::child`] returns.
 pub struct Child<I, O, K = Whole> {
     kind: Kind<I, O>,
-    options: Box<dyn Fn(NewJob) -> NewJob + Send + Sync>,
+    options: Box<Options<I>>,
     undo: Option<&'static str>,
     key: K,
 }
@@ -51,9 +53,9 @@ impl<I, O> Child<I, O> {
 }
 
 impl<I, O, K> Child<I, O, K> {
-    /// Sets the child's options, as in `.job(|job| job.queue("gpu"))`. It cannot have a [key](NewJob::key).
+    /// Sets the child's options, given its input: `.job(|job, _| job.queue("gpu"))`. It cannot have a [key](NewJob::key).
     #[must_use]
-    pub fn job(self, options: impl Fn(NewJob) -> NewJob + Send + Sync + 'static) -> Self {
+    pub fn job(self, options: impl Fn(NewJob, &I) -> NewJob + Send + Sync + 'static) -> Self {
         Self { options: Box::new(options), ..self }
     }
 
@@ -138,7 +140,8 @@ impl<I: Payload, O: Payload, K: Key<I>> Node<I, O> for Child<I, O, K> {
 impl<I: Payload, O: Payload, K> Child<I, O, K> {
     fn tie(&self, input: I, ticket: String, slot: String, cx: &mut Context) -> Result<Tie, OutboxError> {
         self.undo.map_or(Ok(()), |kind| check_name("a kind of job", kind))?;
-        let job = (self.options)(self.kind.job(cx.envelope(input))).check()?;
+        let mut job = (self.options)(Kind::<(), ()>::new(self.kind.name()).job(()), &input).check()?;
+        job.args.input = self.kind.encode(cx.envelope(input))?;
         if job.args.key.is_some() {
             return Err(OutboxError::invalid("a child job cannot have a key: its step makes it unique"));
         }

@@ -66,7 +66,7 @@ async fn children_that_end_before_their_parent_has_paused_wake_it(db: Db) {
 }
 
 async fn one_child_wakes_its_parent_while_another_goes_on_and_the_loser_is_cancelled(db: Db) {
-    let slow = PART.child().job(|job| job.delay(HOUR));
+    let slow = PART.child().job(|job, _| job.delay(HOUR));
     let graph = race([slow.boxed(), LEAF.child().boxed()]).then(sleep(HOUR));
     let _worker = db.worker(router(graph).route(LEAF, shout())).start().await.unwrap();
     let id = db.send("a").await;
@@ -80,7 +80,7 @@ async fn a_domain_error_comes_back_typed_to_a_caller_and_a_parent(db: Db) {
         let error = outcome.unwrap_err();
         format!("{:?} {:?}", error.downcast_ref::<ChildFailed>().unwrap().status, error.downcast_ref::<Short>())
     });
-    let graph = router(PART.child().job(|job| job.attempts(3)).catch().then(explain)).route(PART, short);
+    let graph = router(PART.child().job(|job, _| job.attempts(3)).catch().then(explain)).route(PART, short);
     let job = db.drain(db.send("").await, &graph).await;
     assert_eq!(job.output(TEXT).unwrap().value, "Some(Dead) Some(Short(3))");
     assert_eq!(parts(&db).await[0].error().unwrap(), Some(Short(3)));
@@ -179,7 +179,7 @@ async fn a_child_belongs_to_its_input(db: Db) {
 }
 
 async fn what_cannot_be_a_child_says_why(db: Db) {
-    let job = db.attempt(db.send("").await, &router(PART.child().job(|job| job.key("k")))).await;
+    let job = db.attempt(db.send("").await, &router(PART.child().job(|job, _| job.key("k")))).await;
     assert!(job.status == Status::Dead && job.cause().unwrap().contains("cannot have a key"), "{job:?}");
     assert!(run(&PART.child(), String::new()).await.unwrap_err().to_string().contains("only an outbox job"));
 }
