@@ -3,6 +3,7 @@
 mod admin;
 mod attempt;
 mod book;
+mod cache;
 mod child;
 mod codec;
 mod domain;
@@ -47,6 +48,7 @@ mod worker;
 mod sagas {}
 
 pub use admin::Resend;
+pub use cache::{cache_on, open_cache};
 pub use child::{Child, ChildFailed};
 pub use codec::Payload;
 pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_attempt, job_id};
