@@ -5,7 +5,7 @@ use std::iter::successors;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use crate::{DagReport, Failure};
+use crate::{DagReport, Failure, Name};
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -40,6 +40,7 @@ pub(crate) struct Inner {
     /// Reflow's own words, shown before the cause.
     pub summary: Option<String>,
     pub cause: Option<Arc<dyn StdError + Send + Sync>>,
+    pub class: Option<Name>,
     pub permanent: bool,
     /// Set on a timeout too, until it reaches the node that it belongs to.
     pub interrupts: bool,
@@ -177,6 +178,23 @@ impl Error {
         self.retry_after(wait).edit(|error| error.is_for_later = true)
     }
 
+    /// Names its class, such as `rate_limited`. Unlike the type of its cause, that is kept when it is stored.
+    #[must_use]
+    pub fn with_class(self, class: impl Into<Name>) -> Self {
+        self.edit(|error| error.class = Some(class.into()))
+    }
+
+    /// Gives an error that was stored its cause again, for [`downcast_ref`](Self::downcast_ref) to find.
+    #[must_use]
+    pub fn caused_by(self, cause: impl Into<BoxError>) -> Self {
+        self.edit(|error| error.cause = Some(cause.into().into()))
+    }
+
+    /// What [`with_class`](Self::with_class) has named.
+    pub fn class(&self) -> Option<&str> {
+        self.0.class.as_deref()
+    }
+
     /// What kind of error this is.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -238,6 +256,7 @@ impl Error {
             kind,
             summary,
             cause: cause.map(Arc::from),
+            class: None,
             permanent: matches!(kind, Panicked | TooDeep),
             interrupts: matches!(kind, Deadline | Cancelled | Paused),
             backs_off: kind != Refused,
@@ -322,7 +341,7 @@ impl<E: Into<BoxError>> From<E> for Error {
         };
         error.edit(|error| {
             (error.kind, error.wait, error.backs_off) = (nested.kind, nested.wait, nested.backs_off);
-            error.is_for_later = nested.is_for_later;
+            (error.is_for_later, error.class) = (nested.is_for_later, nested.class.clone());
             (error.permanent, error.interrupts, error.load) = (nested.permanent, nested.interrupts, nested.load);
         })
     }

@@ -95,7 +95,7 @@ pub use hint::Hint;
 pub use html::TracePage;
 #[cfg(feature = "journal")]
 pub use journal::Cache;
-pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Wait};
+pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Setback, Wait};
 pub use name::Name;
 pub use node::{Node, Role, Settled};
 pub use observe::{Event, Events, Observer, events};

@@ -230,8 +230,12 @@ impl<'de> Deserialize<'de> for Hint {
 struct ErrorForm {
     kind: ErrorKind,
     message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    class: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     permanent: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    later: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     overload: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -243,18 +247,18 @@ struct ErrorForm {
 impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (permanent, wait, site) = (self.is_permanent(), self.wait(), self.0.site.clone());
-        let overload = self.is_overload();
-        ErrorForm { kind: self.kind(), message: self.to_string(), permanent, overload, wait, site }
+        let (overload, class, later) = (self.is_overload(), self.0.class.clone(), self.0.is_for_later);
+        ErrorForm { kind: self.kind(), message: self.to_string(), class, permanent, later, overload, wait, site }
             .serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ErrorForm { kind, message, permanent, overload, wait, site } = ErrorForm::deserialize(deserializer)?;
+        let ErrorForm { kind, message, class, permanent, later, overload, wait, site } = ErrorForm::deserialize(deserializer)?;
         Ok(Self::of(kind, message).edit(|error| {
             (error.permanent, error.wait, error.site) = (permanent, wait, site);
-            error.load.is_overload = overload;
+            (error.load.is_overload, error.class, error.is_for_later) = (overload, class, later);
         }))
     }
 }

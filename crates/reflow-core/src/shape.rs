@@ -19,7 +19,22 @@ pub struct Shape {
     pub parts: Vec<Shape>,
     /// Indexes into `parts`: the first feeds the second.
     pub edges: Vec<(usize, usize)>,
+    pub(crate) reader: Reader,
 }
+
+/// Says why the JSON of an envelope is not of a node's type. It is no part of the structure.
+#[derive(Clone, Debug)]
+pub(crate) struct Reader(#[cfg_attr(not(feature = "journal"), expect(dead_code))] Option<Check>);
+
+type Check = fn(&str) -> Result<(), String>;
+
+impl PartialEq for Reader {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for Reader {}
 
 impl Shape {
     /// A node with nothing to show inside.
@@ -29,7 +44,7 @@ impl Shape {
 
     /// Parts that run side by side.
     pub fn parallel(name: impl Into<Name>, parts: Vec<Self>) -> Self {
-        Self { name: name.into(), notes: Vec::new(), parts, edges: Vec::new() }
+        Self { name: name.into(), notes: Vec::new(), parts, edges: Vec::new(), reader: Reader(None) }
     }
 
     /// Parts that each feed the next.
@@ -63,6 +78,19 @@ impl Shape {
     pub fn find(&self, path: &[Segment]) -> Option<&Self> {
         let (first, inner) = path.split_first()?;
         inner.iter().try_fold(Some(self).filter(|_| self.name == *first.name())?, Self::part)
+    }
+
+    /// Says that the node's answers in a [journal](crate::Journal) are of this type.
+    #[cfg(feature = "journal")]
+    #[must_use]
+    pub fn saving<T: serde::Serialize + serde::de::DeserializeOwned>(self) -> Self {
+        Self { reader: Reader(Some(crate::Envelope::<T>::check)), ..self }
+    }
+
+    /// Fails with the reason if a saved answer is not of the type that the node is [saving](Self::saving).
+    #[cfg(feature = "journal")]
+    pub fn check_saved(&self, answer: &str) -> Result<(), String> {
+        self.reader.0.map_or(Ok(()), |check| check(answer))
     }
 
     /// Adds a remark.

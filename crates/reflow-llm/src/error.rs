@@ -53,6 +53,11 @@ pub enum ErrorClass {
 }
 
 impl ErrorClass {
+    const ALL: [Self; 13] = {
+        use ErrorClass::*;
+        [RateLimited, Unavailable, TimedOut, Connection, Truncated, Malformed, Auth, Quota, BadRequest, ContextTooLong, TokenCap, ContentFilter, Budget]
+    };
+
     /// Whether the same request may succeed later.
     pub fn is_transient(self) -> bool {
         use ErrorClass::*;
@@ -141,10 +146,21 @@ impl ModelError {
         self.classed()
     }
 
+    /// Gives an error that comes from a recording the cause that it had.
+    pub(crate) fn restore(error: Error) -> Error {
+        let class = ErrorClass::ALL.into_iter().find(|class| Some(class.as_str()) == error.class());
+        let Some(class) = class.filter(|_| error.downcast_ref::<Self>().is_none()) else { return error };
+        let message = error.to_string();
+        let detail = message.split_once(&format!("{class}: ")).map_or(&*message, |(_, detail)| detail);
+        let cause = Self { wait: error.wait(), is_overload: error.is_overload(), ..Self::new(class, detail) };
+        error.caused_by(cause)
+    }
+
     /// This error as retry reads it.
     pub(crate) fn classed(self) -> Error {
         let (is_retried, wait) = (self.should_retry.unwrap_or(self.class.is_transient()), self.wait);
-        let error = if self.is_overload { Error::overloaded(self) } else { self.into() };
+        let class = self.class.as_str();
+        let error = if self.is_overload { Error::overloaded(self) } else { self.into() }.with_class(class);
         match (is_retried, wait) {
             (false, _) => Error::permanent(error),
             (true, Some(wait)) if wait > LONGEST_WAIT => error.retry_later(wait),

@@ -3,7 +3,8 @@
 use std::{fmt, str::FromStr, sync::Arc};
 
 use futures::future::BoxFuture;
-use reflow_core::{BoxNode, Context, Name, Node, Result, Role, Tool, tool_node};
+use reflow_core::{BoxNode, Context, Fingerprint, Name, Node, Result, Role, Tool, tool_node};
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     ErrorClass, Finish, ModelError, Reply, Request, Spec, SpecError, budget, content, reasoning, remote::Chat,
@@ -98,6 +99,27 @@ impl Direct {
     }
 }
 
+impl Node<Request, Reply> for Direct {
+    async fn act(&self, request: Request, cx: &mut Context) -> Result<Reply> {
+        self.complete(request, cx).await.map_err(|error| error.recorded(cx))
+    }
+}
+
+/// Makes a call to a provider, which a test may be recording or replaying.
+pub(crate) async fn call_outside<I: Serialize + Send, O: Serialize + DeserializeOwned + Send>(
+    provider: &impl Node<I, O>,
+    input: I,
+    cx: &mut Context,
+) -> Result<O> {
+    if !cx.is_recorded() {
+        return provider.act(input, cx).await;
+    }
+    cx.describe(|| &input);
+    let output = Box::pin(cx.recorded(provider, input, Fingerprint::of)).await;
+    budget::catch_up(cx);
+    output.map_err(ModelError::restore)
+}
+
 impl<P: Provider> From<P> for Model {
     fn from(provider: P) -> Self {
         let identity = Identity::new(provider.name(), provider.model());
@@ -122,7 +144,7 @@ impl FromStr for Model {
 impl Tool<Request, Reply> for Model {
     async fn call(&self, request: Request, cx: &mut Context) -> Result<Reply> {
         match &self.0 {
-            Source::Provider(direct) => direct.complete(request, cx).await.map_err(|error| error.recorded(cx)),
+            Source::Provider(direct) => call_outside(direct, request, cx).await,
             Source::Node(node) => node.perform(request, cx).await,
         }
     }

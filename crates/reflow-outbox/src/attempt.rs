@@ -100,7 +100,7 @@ impl Runner {
             return (next, Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)));
         };
         let journal = Arc::new(Journal::new(claim, route.outline.clone(), self, abort.clone()));
-        if !first {
+        if !first || args.is_branch {
             match journal.load().await {
                 Ok(Ok(())) => {}
                 Ok(Err(stop)) => return (Next::Leave, Outcome::because(stop.cause)),
@@ -108,7 +108,11 @@ impl Runner {
             }
         }
 
-        let options = (RunOptions::new().detached().journal(journal.clone()).extension(journal.clone()))
+        let options = match &self.router.tap {
+            Some(tap) => tap.clone().options(args.uuid, journal.clone()),
+            None => RunOptions::new().journal(journal.clone()),
+        };
+        let options = (options.detached().extension(journal.clone()))
             .path_version(journal.path_version())
             .deadline_in(duration(args.timeout_ms))
             .cancel_on(journal.interruption(self.stopping.clone()));
@@ -116,6 +120,9 @@ impl Runner {
             Ok(run) => run.await,
             Err(error) => return (Next::Leave, Outcome::because(error)),
         };
+        if let Some(tap) = &self.router.tap {
+            tap.ended().await;
+        }
         let wait = ran.as_ref().is_err_and(|error| error.kind() == ErrorKind::Paused).then(|| journal.wait());
         let halted = |next, cause| (next, Outcome { cause: Some(cause), ..outcome.clone() });
         let error = match (journal.close(ran.is_ok()).await, ran) {

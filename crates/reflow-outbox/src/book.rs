@@ -95,6 +95,11 @@ impl Book {
         Ok(())
     }
 
+    /// Fails if a finished step is nowhere in the graph.
+    pub fn check_removed(&self) -> Result<(), Stop> {
+        self.strays.removed(&self.outline).map_or(Ok(()), |doubt| Err(doubt.into()))
+    }
+
     pub fn get(&self, id: &str) -> Option<&Entry> {
         self.entries.get(id)
     }

@@ -138,7 +138,13 @@ fn order(entry: &Entry, from: &[Segment], graph: &Shape) -> Order {
 
 /// Whether edges lead from one part to another.
 fn feeds(shape: &Shape, from: usize, to: usize) -> bool {
-    let mut reached = HashSet::from([from]);
-    while shape.edges.iter().filter(|(source, target)| reached.contains(source) && reached.insert(*target)).count() > 0 {}
+    let (mut reached, mut known) = (HashSet::from([from]), 0);
+    while std::mem::replace(&mut known, reached.len()) < reached.len() {
+        for (source, target) in &shape.edges {
+            if reached.contains(source) {
+                reached.insert(*target);
+            }
+        }
+    }
     reached.contains(&to)
 }

@@ -92,12 +92,41 @@ struct Ticket {
     slot: String,
 }
 
+/// The ticket in the checkpoint of a child's step.
+pub(crate) fn ticket(checkpoint: &str) -> Result<String, OutboxError> {
+    Ok(open::<Ticket>(checkpoint, "the checkpoint of a child")?.value.ticket)
+}
+
 fn outside() -> Error {
     Error::permanent("only an outbox job can have a child job")
 }
 
 impl<I: Payload, O: Payload, K: Key<I>> Node<I, O> for Child<I, O, K> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
+        cx.describe(|| self.key.of(&input));
+        cx.recorded(&Outside(self), input, |input| Fingerprint::of(&self.key.of(input))).await
+    }
+
+    fn name(&self) -> Name {
+        self.kind.name().into()
+    }
+
+    fn shape(&self) -> Shape {
+        Shape::new(self.kind.name()).note(DURABLE).note("child job").saving::<O>()
+    }
+}
+
+/// The part of a child's step that a replay leaves out.
+struct Outside<'a, I, O, K>(&'a Child<I, O, K>);
+
+impl<I: Payload, O: Payload, K: Key<I>> Node<I, O> for Outside<'_, I, O, K> {
+    fn act(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
+        self.0.await_child(input, cx)
+    }
+}
+
+impl<I: Payload, O: Payload, K: Key<I>> Child<I, O, K> {
+    async fn await_child(&self, input: I, cx: &mut Context) -> Result<O> {
         let journal = journal(cx).ok_or_else(outside)?.clone();
         let fingerprint = Fingerprint::of(&self.key.of(&input));
         let draw = context_node(|(), cx| {
@@ -128,16 +157,6 @@ impl<I: Payload, O: Payload, K: Key<I>> Node<I, O> for Child<I, O, K> {
         Err(Error::paused(format_args!("waiting for a {:?} job", self.kind.name())))
     }
 
-    fn name(&self) -> Name {
-        self.kind.name().into()
-    }
-
-    fn shape(&self) -> Shape {
-        Shape::new(self.kind.name()).note(DURABLE).note("child job")
-    }
-}
-
-impl<I: Payload, O: Payload, K> Child<I, O, K> {
     fn tie(&self, input: I, ticket: String, slot: String, cx: &mut Context) -> Result<Tie, OutboxError> {
         self.undo.map_or(Ok(()), |kind| check_name("a kind of job", kind))?;
         let mut job = (self.options)(Kind::<(), ()>::new(self.kind.name()).job(()), &input).check()?;

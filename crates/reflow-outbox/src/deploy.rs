@@ -4,7 +4,7 @@ use reflow_core::{RunOptions, Segment, Shape};
 
 use crate::book::{Book, Stop};
 use crate::entry::{Entry, slot};
-use crate::error::Result;
+use crate::error::{OutboxError, Result};
 use crate::family::Family;
 use crate::job::{Job, JobId, Status};
 use crate::outbox::Outbox;
@@ -50,31 +50,29 @@ impl Outbox {
     }
 
     async fn obstacle(&self, job: &Job, router: &Router) -> Result<Option<String>> {
-        let has_started = job.started_at.is_some();
-        let row = if has_started { Some(Glance::read(job.id, &self.pool).await?.job) } else { None };
-        if let Some(row) = row {
+        let row = match Glance::read(job.id, &self.pool).await {
+            Err(OutboxError::NotFound(_)) => return Ok(None),
+            glance => glance?.job,
+        };
             let undos = sql("SELECT path, undo, input FROM reflow_undo WHERE job = $1 AND stage = 'due' AND undo <> ''");
             for (path, kind, input) in undos.int(row).all::<(String, String, String)>(&self.pool).await? {
                 if let Err(why) = accepts(router, &kind, &input) {
                     return Ok(Some(format!("`{path}` could not be undone: {why}")));
                 }
             }
-        }
         if job.status == Status::Undoing {
             return Ok(None);
         }
-        match (accepts(router, &job.kind, &job.input), row) {
-            (Err(why), _) => Ok(Some(why)),
-            (Ok(_), None) => Ok(None),
-            (Ok(route), Some(row)) => {
+        let route = match accepts(router, &job.kind, &job.input) {
+            Ok(route) => route,
+            Err(why) => return Ok(Some(why)),
+        };
                 let mut entries = Entry::read(&self.pool, row).await?;
                 let mut outputs = Family::read(&self.pool, row).await?.outputs(&entries)?;
                 for entry in &mut entries {
                     outputs.remove(&slot(entry.id())).into_iter().for_each(|output| entry.output = output);
                 }
                 Ok(fits(route, entries).err().map(|stop| stop.cause))
-            }
-        }
     }
 }
 

@@ -102,6 +102,7 @@ impl<I, O, N, K> Durable<I, O, N, K> {
 
 impl<I: Send, O: Payload, N: Node<I, O>, K: Key<I>> Node<I, O> for Durable<I, O, N, K> {
     async fn act(&self, input: I, cx: &mut Context) -> reflow_core::Result<O> {
+        cx.describe(|| self.key.of(&input));
         cx.once(&(&self.node).wrap(InnerStep(&self.undo)), input, |input| Fingerprint::of(&self.key.of(input))).await
     }
 
@@ -110,7 +111,7 @@ impl<I: Send, O: Payload, N: Node<I, O>, K: Key<I>> Node<I, O> for Durable<I, O,
     }
 
     fn shape(&self) -> Shape {
-        Shape::parallel(self.name(), vec![self.node.shape()]).note(DURABLE)
+        Shape::parallel(self.name(), vec![self.node.shape()]).note(DURABLE).saving::<O>()
     }
 }
 

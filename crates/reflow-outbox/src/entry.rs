@@ -1,5 +1,7 @@
 //! What is stored for one question.
 
+use std::collections::HashSet;
+
 use futures::future::{BoxFuture, Shared};
 use reflow_core::{Choice, Fingerprint, Path};
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use uuid::Uuid;
 use crate::codec::decode;
 use crate::error::Result;
 use crate::scribe::{Stored, Unsaved};
-use crate::sql::{On, sql};
+use crate::sql::{On, Tx, sql};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
@@ -137,6 +139,12 @@ impl Entry {
         self.is_finished() || (self.wait.is_some() && !self.is_spare)
     }
 
+    /// Those that are inside none that `hides` them.
+    pub fn outermost(entries: &[Self], hides: impl Fn(&Self) -> bool) -> impl Iterator<Item = &Self> {
+        let hiding: HashSet<&str> = entries.iter().filter(|entry| hides(entry)).map(Self::id).collect();
+        entries.iter().filter(move |entry| !entry.lineage().any(|outer| outer != entry.id() && hiding.contains(outer)))
+    }
+
     /// Its id, and those that the entries around it may have.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
         let id = self.id();
@@ -156,6 +164,13 @@ impl Entry {
         let signal = self.wait.as_ref().filter(|_| self.is_open).map(|wait| wait.signal.clone()).unwrap_or_default();
         let json = serde_json::to_string(self).expect("text and JSON always serialise");
         Stored { slot: slot(self.id()), turn: self.turn, signal, json }
+    }
+
+    /// Rewrites its row, outside any attempt.
+    pub async fn update(&self, job: i64, tx: &mut Tx<'_>) -> sqlx::Result<bool> {
+        let row = self.to_row();
+        let update = sql("UPDATE reflow_checkpoint SET entry = $3, signal = $4 WHERE job = $1 AND slot = $2");
+        update.int(job).text(row.slot).text(row.json).text(row.signal).execute(tx).await
     }
 
     /// A job's entries, oldest first.

@@ -3,13 +3,16 @@
 use std::collections::HashMap;
 use std::io;
 
+use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::entry::slot;
+use crate::child::ticket;
+use crate::codec::decode;
+use crate::entry::{Entry, slot};
 use crate::error::Result;
 use crate::journal::{Journal, State};
-use crate::lease::Lease;
+use crate::lease::{Lease, Outcome};
 use crate::outbox::Outbox;
 use crate::scribe::persist;
 use crate::sql::{Pool, sql};
@@ -58,6 +61,17 @@ impl Family {
             family.children.insert(known.ticket.clone(), known);
         }
         Ok(family)
+    }
+
+    /// For the slot of each of these entries that has a child, that child's output if it has completed.
+    pub(crate) fn outputs(self, entries: &[Entry]) -> Result<HashMap<String, Option<Box<RawValue>>>> {
+        let slots: HashMap<_, _> = entries.iter().filter_map(|entry| Some((slot(entry.id()), entry.output.as_ref()?))).collect();
+        let is_current = |known: &Known| slots.get(&known.slot).is_some_and(|saved| ticket(saved.get()).is_ok_and(|ticket| ticket == known.ticket));
+        let output = |known: Known| {
+            let Outcome { envelope, .. } = decode(known.outcome.as_deref().unwrap_or("{}"), "the end of a child")?;
+            Ok((known.slot, envelope.filter(|_| known.status == "completed")))
+        };
+        self.children.into_values().filter(is_current).map(output).collect()
     }
 
     /// Notes a child that has been started or sent again.

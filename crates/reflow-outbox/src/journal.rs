@@ -312,7 +312,10 @@ impl Journal {
         let last = {
             let state = &mut *self.state();
             if has_succeeded {
-                state.book.changed.clear();
+                // An export needs the questions that got no answer.
+                let book = &mut state.book;
+                let changed = std::mem::take(&mut book.changed).into_iter();
+                book.changed = changed.filter(|id| book.get(id).is_some_and(|entry| !entry.is_finished())).collect();
             }
             (state.written || !state.lines.is_empty() || !state.book.changed.is_empty())
                 .then(|| self.send(state, Write::default()))

@@ -90,6 +90,9 @@ pub(crate) struct Args {
     /// Whether another job has started it, and is to hear of its end.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_child: bool,
+    /// Whether it has another job's checkpoints before its first attempt.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_branch: bool,
     pub input: String,
 }
 

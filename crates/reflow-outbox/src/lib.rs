@@ -3,9 +3,11 @@
 mod admin;
 mod attempt;
 mod book;
+mod branch;
 mod cache;
 mod child;
 mod codec;
+mod deploy;
 mod domain;
 mod durable;
 mod ending;
@@ -35,6 +37,8 @@ mod signal;
 mod sleep;
 mod sql;
 mod strays;
+#[doc(hidden)]
+pub mod testing;
 mod ties;
 mod transaction;
 mod undo;
@@ -51,6 +55,7 @@ pub use admin::Resend;
 pub use cache::{cache_on, open_cache};
 pub use child::{Child, ChildFailed};
 pub use codec::Payload;
+pub use deploy::Unfit;
 pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_attempt, job_id};
 pub use error::OutboxError;
 pub use job::{Job, JobId, Status};

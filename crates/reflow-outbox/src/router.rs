@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use reflow_core::{Envelope, Node, Retry, RunOptions};
+use reflow_core::{Envelope, Node, Retry, RunOptions, Shape};
 
 use crate::codec::{Payload, RESULT_LIMIT, encode, open, raw};
 use crate::domain::Domain;
@@ -12,6 +12,7 @@ use crate::error::{OutboxError, Result};
 use crate::kind::Kind;
 use crate::lease::Outcome;
 use crate::outline::Outline;
+use crate::testing::Tap;
 
 /// How a run ended, and what it leaves behind.
 type Ran = (reflow_core::Result<()>, Outcome);
@@ -22,6 +23,7 @@ type Run = dyn Fn(&str, RunOptions) -> Result<BoxFuture<'static, Ran>> + Send + 
 pub(crate) struct Route {
     pub run: Arc<Run>,
     pub outline: Arc<Outline>,
+    pub shape: Arc<Shape>,
 }
 
 /// Which graph runs each kind of job. Cheap to clone.
@@ -30,26 +32,28 @@ pub(crate) struct Route {
 pub struct Router {
     pub(crate) routes: BTreeMap<&'static str, Route>,
     pub(crate) retry: Retry,
+    pub(crate) tap: Option<Arc<dyn Tap>>,
     twice: Option<&'static str>,
 }
 
 impl Router {
     /// A router with no routes.
     pub fn new() -> Self {
-        let router = Self { routes: BTreeMap::new(), retry: Retry::attempts(1), twice: None };
+        let router = Self { routes: BTreeMap::new(), retry: Retry::attempts(1), tap: None, twice: None };
         router.backoff(Duration::from_secs(5), Duration::from_hours(1))
     }
 
     /// Runs jobs of this kind with `node`. To observe their runs or give them extensions, wrap the
     /// node in [`with_options`](reflow_core::NodeExt::with_options).
     pub fn route<I: Payload, O: Payload>(mut self, kind: Kind<I, O>, node: impl Node<I, O> + 'static) -> Self {
-        let outline = Arc::new(Outline::of(&node.shape()));
+        let shape = Arc::new(node.shape());
+        let outline = Arc::new(Outline::of(&shape));
         let node = Arc::new(node);
         let run = Arc::new(move |input: &str, options| -> Result<BoxFuture<'static, Ran>> {
             let input = open(input, format_args!("the input of this {:?} job", kind.name()))?;
             Ok(Box::pin(run(node.clone(), input, options, kind.domain)))
         });
-        if self.routes.insert(kind.name(), Route { run, outline }).is_some() {
+        if self.routes.insert(kind.name(), Route { run, outline, shape }).is_some() {
             self.twice = Some(kind.name());
         }
         self

@@ -115,7 +115,7 @@ impl<I: Send, T: Payload, Heard: Send, K: Key<I>> Node<I, (I, Heard)> for Wait<I
 
     fn shape(&self) -> Shape {
         let time = self.timeout.map(|timeout| format!(" up to {timeout:?}")).unwrap_or_default();
-        Shape::new(self.name.clone()).note(format!("{WAITS}{time} for a signal"))
+        Shape::new(self.name.clone()).note(format!("{WAITS}{time} for a signal")).saving::<T>()
     }
 }
 

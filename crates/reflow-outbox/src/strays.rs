@@ -102,9 +102,7 @@ impl Strays {
                 stray.twins(question).any(|has_finished| has_finished) && (is_namesake || stray.branches.is_some());
             let is_left = !stray.is_followed && !stray.is_element;
             let is_doubtful = match stray.fit {
-                Fit::Moved if !stray.is_followed && outline.namesakes(name(&stray.path)) == 0 => {
-                    return Some(Doubt { path: stray.path.to_string(), why: "its step was removed or renamed".into() });
-                }
+                _ if let Some(doubt) = stray.removed(outline) => return Some(doubt),
                 Fit::Moved => is_namesake && (has_twin || is_left),
                 _ if is_known_place => false,
                 _ if stray.runs_beside(question) => {
@@ -119,9 +117,19 @@ impl Strays {
             })
         })
     }
+
+    /// The doubt that any new question would raise.
+    pub fn removed(&self, outline: &Outline) -> Option<Doubt> {
+        self.0.values().filter(|stray| stray.has_finished).find_map(|stray| stray.removed(outline))
+    }
 }
 
 impl Stray {
+    fn removed(&self, outline: &Outline) -> Option<Doubt> {
+        (self.fit == Fit::Moved && !self.is_followed && outline.namesakes(name(&self.path)) == 0)
+            .then(|| Doubt { path: self.path.to_string(), why: "its step was removed or renamed".into() })
+    }
+
     /// For each of its entries that may have had this input, whether it has finished.
     fn twins(&self, question: &Question) -> impl Iterator<Item = bool> {
         let inputs = [Some(question.fingerprint().clone()), None];

@@ -71,8 +71,8 @@ pub(crate) async fn undos(job: i64, on: impl Into<On<'_>>) -> Result<Vec<Undo>> 
     select.int(job).all(on).await?.into_iter().map(undo).collect()
 }
 
-/// Makes the undone steps of a job that is being sent again run anew.
-pub(crate) async fn forget_undone(tx: &mut Tx<'_>, id: JobId, job: i64) -> Result<()> {
+/// Fails while it is not known whether a step of the job stands.
+pub(crate) async fn check_settled(tx: &mut Tx<'_>, id: JobId, job: i64) -> Result<()> {
     let is_open = |undo: &Undo| matches!(undo.status, UndoStatus::Undoing | UndoStatus::Failed);
     if let Some(Undo { path, job: Some(undo), .. }) = undos(job, &mut *tx).await?.into_iter().find(is_open) {
         return Err(OutboxError::invalid(format!(
@@ -80,30 +80,41 @@ pub(crate) async fn forget_undone(tx: &mut Tx<'_>, id: JobId, job: i64) -> Resul
              undo it, or delete that job once you have undone it by hand"
         )));
     }
+    Ok(())
+}
+
+/// Makes the undone steps of a job that is being sent again run anew.
+pub(crate) async fn forget_undone(tx: &mut Tx<'_>, id: JobId, job: i64) -> Result<()> {
+    check_settled(tx, id, job).await?;
     let spend =
         sql("UPDATE reflow_undo SET stage = 'spent', input = '' WHERE job = $1 AND stage = 'sent' RETURNING slot");
-    let slots: HashSet<(String,)> = HashSet::from_iter(spend.int(job).all(&mut *tx).await?);
+    let slots = HashSet::from_iter(spend.int(job).all(&mut *tx).await?);
     if slots.is_empty() {
         return Ok(());
     }
-    let entries = Entry::read(&mut *tx, job).await?;
-    let undone = Vec::from_iter(entries.iter().filter(|entry| slots.contains(&(slot(entry.id()),))));
-    let ids: HashSet<&str> = undone.iter().map(|entry| entry.id()).collect();
-    let around: HashSet<&str> = undone.iter().flat_map(|entry| entry.lineage()).collect();
-    let first = undone.iter().map(|entry| entry.turn).min().unwrap_or(i64::MAX);
-    for entry in &entries {
-        let mut changed = entry.clone();
-        // The checkpoint of a step around an undone one would skip it.
-        if around.contains(entry.id()) || entry.lineage().any(|outer| ids.contains(outer)) {
-            changed.forget_answer();
-        } else if entry.turn > first {
-            changed.follows_undo = true;
-        } else {
-            continue;
-        }
-        let row = changed.to_row();
-        let update = sql("UPDATE reflow_checkpoint SET entry = $3, signal = $4 WHERE job = $1 AND slot = $2");
-        update.int(job).text(row.slot).text(row.json).text(row.signal).execute(&mut *tx).await?;
+    let mut entries = Entry::read(&mut *tx, job).await?;
+    for entry in after_undo(&mut entries, &slots) {
+        entry.update(job, tx).await?;
     }
     Ok(())
+}
+
+/// Takes the answers from the entries in `slots`, which have been undone. Returns those that it changed.
+pub(crate) fn after_undo<'a>(entries: &'a mut [Entry], slots: &HashSet<(String,)>) -> Vec<&'a Entry> {
+    let undone = Vec::from_iter(entries.iter().filter(|entry| slots.contains(&(slot(entry.id()),))).cloned());
+    let ids: HashSet<&str> = undone.iter().map(Entry::id).collect();
+    let around: HashSet<&str> = undone.iter().flat_map(Entry::lineage).collect();
+    let first = undone.iter().map(|entry| entry.turn).min().unwrap_or(i64::MAX);
+    let change = |entry: &'a mut Entry| {
+        // The checkpoint of a step around an undone one would skip it.
+        if around.contains(entry.id()) || entry.lineage().any(|outer| ids.contains(outer)) {
+            entry.forget_answer();
+        } else if entry.turn > first {
+            entry.follows_undo = true;
+        } else {
+            return None;
+        }
+        Some(&*entry)
+    };
+    entries.iter_mut().filter_map(change).collect()
 }

@@ -14,6 +14,9 @@ struct List {
     questions: Vec<Question>,
     /// Where those of the current step or link begin.
     start: u32,
+    /// What the next question asks.
+    #[cfg(feature = "journal")]
+    about: Option<String>,
 }
 
 /// What the journal hangs on a step's anchor.
@@ -77,6 +80,16 @@ impl Asked {
     pub(super) fn mark_draft(&self, index: usize) {
         let at = self.since(index).first().and_then(|question| question.0.position.as_ref());
         at.into_iter().for_each(|at| at.is_draft.store(true, Ordering::Relaxed));
+    }
+
+    #[cfg(feature = "journal")]
+    pub(super) fn describe(&mut self, about: String) {
+        self.0.get_or_insert_default().about = Some(about);
+    }
+
+    #[cfg(feature = "journal")]
+    pub(super) fn take_about(&mut self) -> Option<String> {
+        self.0.as_mut()?.about.take()
     }
 
     /// Tells the journal of those from `start`, and forgets them.

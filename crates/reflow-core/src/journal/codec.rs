@@ -64,6 +64,10 @@ impl<T: Serialize + DeserializeOwned> Envelope<T> {
         read(value.get()).map(|value| context.map(|()| value))
     }
 
+    pub(crate) fn check(json: &str) -> std::result::Result<(), String> {
+        Self::from_json(json).map(drop).map_err(|cause| cause.to_string())
+    }
+
     /// Its JSON, and its value as that reads back.
     pub(super) fn with_copy(&self) -> Result<(String, T)> {
         let (value, copy) = write(&self.value)?;

@@ -12,6 +12,8 @@ mod fingerprint;
 mod once;
 mod question;
 #[cfg(feature = "journal")]
+mod recorded;
+#[cfg(feature = "journal")]
 mod spent;
 
 use std::sync::Arc;
@@ -26,7 +28,7 @@ pub(crate) use cache::Cached;
 pub use fingerprint::Fingerprint;
 pub use question::{Question, Wait};
 
-use crate::{Context, Hint, Result, RunOptions};
+use crate::{Context, Envelope, Error, Hint, Result, RunOptions};
 
 /// A store of what steps have answered. Give one to a run with [`RunOptions::journal`].
 ///
@@ -43,6 +45,12 @@ pub trait Journal: Send + Sync + 'static {
 
     /// Hears what the graph made of a question afterwards. It must not block.
     fn hear(&self, question: &Question, fate: Fate<'_>);
+
+    /// Whether it records or replays a test. It is then also asked about [calls](Question::is_call),
+    /// is shown what each question is [about](Question::about), and hears of [errors](Fate::Failed).
+    fn is_recording(&self) -> bool {
+        false
+    }
 }
 
 /// What a [`Journal`] has for a question.
@@ -56,6 +64,8 @@ pub enum Recalled {
     Repeat(String),
     /// What [`Fate::PassedOver`] gave.
     PassedOver(Choice),
+    /// What [`Fate::Failed`] gave: the step fails in the same way.
+    Failure(Envelope<Setback>),
 }
 
 /// What became of a [`Question`].
@@ -64,6 +74,8 @@ pub enum Recalled {
 pub enum Fate<'a> {
     /// Its step failed, paused or was cut short.
     Unfinished,
+    /// Its node failed, after adding these hints, tags and steps. Only a recording hears this.
+    Failed(&'a Envelope<Setback>),
     /// The answer that was saved does not decode, for this reason.
     Unreadable(&'a str),
     /// A settle around it refused an output, so its answer must not be given again.
@@ -88,6 +100,25 @@ pub struct Choice {
     up: u32,
     /// Those that the failed way left for the next.
     hints: Vec<Hint>,
+}
+
+/// How a node failed, for a recording to keep.
+#[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+pub struct Setback {
+    /// Its error.
+    pub error: Error,
+    /// Which of its hints a retry keeps.
+    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Vec::is_empty"))]
+    #[cfg_attr(not(feature = "serde"), expect(dead_code))]
+    feedback: Vec<usize>,
+}
+
+impl Setback {
+    /// An error that came with no hints.
+    pub fn bare(error: Error) -> Envelope<Self> {
+        Envelope::new(Self { error, feedback: Vec::new() })
+    }
 }
 
 /// The extension that holds a run's journal.

@@ -28,7 +28,7 @@ impl Context {
     ) -> Result<O> {
         match self.journal().cloned() {
             Some(journal) => {
-                let question = self.ask(journal, fingerprint(&input)?, None);
+                let question = self.ask(journal, fingerprint(&input)?, None, false);
                 Box::pin(self.answer(question, node, input)).await
             }
             None => node.perform(input, self).await,
@@ -61,13 +61,13 @@ impl Context {
         about: &About,
         timeout: Option<Duration>,
     ) -> impl Future<Output = Result<Option<T>>> + Send + use<'_, T, About> {
+        let journal = self.journal().cloned();
         let ask = |journal| {
-            let check = |json: &str| Envelope::<T>::from_json(json).map(drop).map_err(|cause| cause.to_string());
-            let wait = Wait { name: name.clone(), about: super::codec::show(about), timeout, check };
-            Ok(self.ask(journal, Fingerprint::of(about)?, Some(wait)))
+            let wait = Wait { name: name.clone(), about: super::codec::show(about), timeout, check: Envelope::<T>::check };
+            Ok(self.ask(journal, Fingerprint::of(about)?, Some(wait), false))
         };
         let outside = || Error::permanent(format!("only an outbox job can wait for the signal {name:?}"));
-        let question = self.journal().cloned().ok_or_else(outside).and_then(ask);
+        let question = journal.ok_or_else(outside).and_then(ask);
         async move {
             let question = question?;
             self.asked.extend([question.clone()]);
@@ -87,8 +87,10 @@ impl Context {
         Question(Arc::new(Asking { journal, fingerprint, wait: None, position: None, lifetime, id: OnceLock::new() }))
     }
 
-    fn ask(&self, journal: Arc<dyn Journal>, fingerprint: Fingerprint, wait: Option<Wait>) -> Question {
-        let mut at = Whereabouts { path: self.location(), parent: self.question(), ..Whereabouts::default() };
+    /// A question that `is_call` leaves no mark on the others, so they are asked as in a job that is not recorded.
+    pub(super) fn ask(&mut self, journal: Arc<dyn Journal>, fingerprint: Fingerprint, wait: Option<Wait>, is_call: bool) -> Question {
+        let (path, parent, about) = (self.location(), self.question(), self.asked.take_about());
+        let mut at = Whereabouts { path, parent, about, is_call, ..Whereabouts::default() };
         let known = at.parent.as_ref().map_or(0, |parent| parent.path().len());
         let (mut place, mut element) = (Vec::new(), None);
         for anchor in self.scope.anchor.iter().flat_map(|anchor| anchor.lineage()) {
@@ -107,7 +109,8 @@ impl Context {
             }
         }
         at.place = Path::from_iter(place.into_iter().rev()).text();
-        if let Some(nth @ 2..) = self.scope.anchor.as_ref().map(|anchor| anchor.number(Counted::Questions, 1)) {
+        let (own, element) = (self.scope.anchor.as_ref().filter(|_| !is_call), element.filter(|_| !is_call));
+        if let Some(nth @ 2..) = own.map(|anchor| anchor.number(Counted::Questions, 1)) {
             at.place += &format!("#?{nth}");
         }
         (at.is_element, at.first) = (element.is_some(), element.and_then(|element| element.pegs().first.clone()));
@@ -129,6 +132,7 @@ impl Context {
                 Recalled::Nothing => return Ok(None),
                 Recalled::Answer(json) => break (json, true),
                 Recalled::Repeat(json) => break (json, false),
+                Recalled::Failure(failure) => return Err(self.replay_failure(failure)),
                 Recalled::PassedOver(choice) => {
                     let choices = question.0.position.as_ref().map_or(0, |at| at.choices);
                     if choices > choice.up {
@@ -191,18 +195,28 @@ impl Context {
         input: I,
     ) -> Result<O> {
         let (json, output) = {
-            let anchor = self.scope.anchor.clone().filter(|_| !question.is_cached());
+            let anchor = self.scope.anchor.clone().filter(|_| !question.is_cached() && !question.is_call());
             let _open = anchor.map(|anchor| {
                 let outer = anchor.pegs().open.replace(question.clone());
                 Answering { anchor, outer }
             });
             let spent = self.own_cost();
             let (steps, tries) = (self.trace.own_len(), Tries::new(self));
-            let value = node.perform(input, tries.cx).await?;
+            let outcome = match node.perform(input, tries.cx).await {
+                Err(error) if !question.0.journal.is_recording() => return Err(error),
+                outcome => outcome,
+            };
             let mut context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
             if question.0.position.is_some() {
                 tries.cx.save_own_cost(spent, &mut context);
             }
+            let value = match outcome {
+                Ok(value) => value,
+                Err(error) => {
+                    tries.cx.tell_failure(question, &error, context, tries.mark.hints);
+                    return Err(error);
+                }
+            };
             let added = Envelope { value, context: Box::new(context) };
             let (json, copy) =
                 added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?;
@@ -215,7 +229,7 @@ impl Context {
 }
 
 /// Tells a question's fate when it is dropped, unless that has been taken out.
-struct Unless<'a>(Option<(&'a Question, Fate<'static>)>);
+pub(super) struct Unless<'a>(pub Option<(&'a Question, Fate<'static>)>);
 
 impl Drop for Unless<'_> {
     fn drop(&mut self) {

@@ -32,6 +32,8 @@ pub(super) struct Whereabouts {
     /// How many races and fallbacks are around it.
     pub choices: u32,
     pub is_draft: AtomicBool,
+    pub is_call: bool,
+    pub about: Option<String>,
 }
 
 /// What a [`Question`] waits for, if something outside the run is to answer it.
@@ -67,6 +69,16 @@ impl Question {
     /// For a cache with an expiry: how old an answer may be, and how long a new one is to be kept.
     pub fn lifetime(&self) -> Option<Duration> {
         self.0.lifetime
+    }
+
+    /// Whether it is an outside call that only a [recording](Journal::is_recording) is asked about.
+    pub fn is_call(&self) -> bool {
+        self.whereabouts().is_call
+    }
+
+    /// What it asks, as the JSON of an envelope, if it is a wait or its node has told a recording.
+    pub fn about(&self) -> Option<&str> {
+        self.wait().map(|wait| &*wait.about).or(self.whereabouts().about.as_deref())
     }
 
     /// The step's path.

@@ -47,14 +47,15 @@ impl Context {
     /// Tells a recording of an error, with what its node has `added` from the hint at index `since`.
     pub(super) fn tell_failure(&mut self, question: &Question, error: &Error, added: Self, since: usize) {
         self.notes.explain_failure(since, self.moment(), !error.0.is_local && error.path().is_some());
-        let value = Setback { error: error.without_values(), feedback: self.notes.feedback(since) };
+        let feedback = self.notes.feedback(since).enumerate().filter_map(|(at, explains)| explains.then_some(at));
+        let value = Setback { error: error.without_values(), feedback: feedback.collect() };
         question.tell(Fate::Failed(&Envelope { value, context: Box::new(added) }));
     }
 
     pub(super) fn replay_failure(&mut self, failure: Envelope<Setback>) -> Error {
         let since = self.notes.own_hints();
         let Setback { error, feedback } = self.replay(failure);
-        self.notes.mark_feedback(since, &feedback);
+        self.notes.feedback(since).enumerate().for_each(|(at, explains)| *explains = feedback.binary_search(&at).is_ok());
         error
     }
 }

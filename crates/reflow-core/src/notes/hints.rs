@@ -93,6 +93,12 @@ impl Hints {
         }
     }
 
+    /// Whether each hint from index `since` explains a failure.
+    #[cfg(feature = "journal")]
+    pub fn feedback(&mut self, since: usize) -> impl Iterator<Item = &mut bool> {
+        self.list.iter_mut().skip(since).map(|left| &mut left.is_feedback)
+    }
+
     pub fn left_at(&self, now: Moment) -> usize {
         self.list.iter().rev().take_while(|left| left.at == Some(now)).count()
     }

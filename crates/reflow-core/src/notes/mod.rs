@@ -146,6 +146,12 @@ impl Notes {
         self.own.iter_mut().for_each(|own| own.hints.explain_failure(since, now, passed_on));
     }
 
+    /// See [`Hints::feedback`].
+    #[cfg(feature = "journal")]
+    pub fn feedback(&mut self, since: usize) -> impl Iterator<Item = &mut bool> {
+        self.own.iter_mut().flat_map(move |own| own.hints.feedback(since))
+    }
+
     /// No step that fails later can claim the hints from index `since` as its own.
     pub fn disown(&mut self, since: usize) {
         self.own.iter_mut().for_each(|own| own.hints.disown(since));

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use reflow_core::{Context, Error, Fingerprint, Node, NodeExt, Result, Wrapper};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Message, budget};
+use crate::{Message, ModelError, Request, ToolCall, budget};
 
 /// Stands for a run of an agent up to some point, at a size that does not grow. It is blank in a
 /// run that saves nothing.
@@ -30,6 +30,25 @@ impl Thread {
     }
 }
 
+/// What a recording shows of a step's input.
+pub(super) trait Shown: Send {
+    fn shown(&self) -> impl Serialize;
+}
+
+impl Shown for ToolCall {
+    fn shown(&self) -> impl Serialize {
+        self
+    }
+}
+
+impl Shown for Request {
+    /// Leaves out the model's last reply and all before it, which the thread stands for.
+    fn shown(&self) -> impl Serialize {
+        let news = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).map_or(0, |at| at + 1);
+        Self { messages: self.messages[news..].to_vec(), ..self.clone() }
+    }
+}
+
 /// Saves a step's output, or an error that the agent is going to go on from.
 pub(super) struct Saved<Keep> {
     pub thread: Thread,
@@ -37,7 +56,7 @@ pub(super) struct Saved<Keep> {
     pub restore: fn(String) -> Error,
 }
 
-impl<I: Send, O: Serialize + DeserializeOwned + Send, Keep> Wrapper<I, O> for Saved<Keep>
+impl<I: Shown, O: Serialize + DeserializeOwned + Send, Keep> Wrapper<I, O> for Saved<Keep>
 where
     Keep: Fn(&Error) -> Option<String> + Send + Sync,
 {
@@ -48,7 +67,8 @@ where
         let mut original = OnceLock::new();
         let outcome = {
             let node = node.wrap(AsText { keep: &self.keep, original: &original });
-            Box::pin(cx.draft(&node, input, |_| Fingerprint::of(thread))).await?
+            cx.describe(|| input.shown());
+            Box::pin(cx.draft(&node, input, |_| Fingerprint::of(thread))).await.map_err(ModelError::restore)?
         };
         budget::catch_up(cx);
         outcome.map_err(|text| original.take().unwrap_or_else(|| (self.restore)(text)))

@@ -120,11 +120,19 @@ impl FromStr for Embedder {
 
 impl Tool<Vec<String>, Vec<Vec<f32>>> for Embedder {
     async fn call(&self, texts: Vec<String>, cx: &mut Context) -> Result<Vec<Vec<f32>>> {
-        self.embed(texts, cx).await.map_err(|error| error.recorded(cx))
+        crate::model::call_outside(&Direct(self), texts, cx).await
     }
 
     fn name(&self) -> Name {
         self.name.clone()
+    }
+}
+
+struct Direct<'a>(&'a Embedder);
+
+impl reflow_core::Node<Vec<String>, Vec<Vec<f32>>> for Direct<'_> {
+    async fn act(&self, texts: Vec<String>, cx: &mut Context) -> Result<Vec<Vec<f32>>> {
+        self.0.embed(texts, cx).await.map_err(|error| error.recorded(cx))
     }
 }
 
