@@ -190,7 +190,9 @@ async fn this_versions_database_opens_whole(db: Db) {
 
 async fn every_earlier_versions_database_opens_whole(db: Db) {
     let mut opened = 0;
-    for file in fixtures().read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+    let files = fixtures().read_dir().unwrap().map(Result::unwrap);
+    // The cache keeps its fixtures here too.
+    for file in files.filter(|file| file.file_name().to_string_lossy().starts_with('v')).map(|file| file.path()) {
         let url = db.another().await;
         match (db.pool(), file.extension().and_then(|extension| extension.to_str())) {
             (Pool::Sqlite(_), Some("sqlite")) => drop(std::fs::copy(&file, &url).unwrap()),

@@ -53,8 +53,8 @@ async fn a_worker_that_lacks_the_kind_leaves_the_job_and_does_not_take_it_again(
 async fn an_old_worker_leaves_a_job_whose_checkpoint_or_input_is_new(db: Db) {
     let calls = Calls::default();
     let wait = || GO.wait().then(node(|(text, ()): (String, ())| text));
-    let old = router(pipeline("p", (calls.step("a"), wait())));
-    let new = router(pipeline("p", (calls.step("a"), durable("added", echo()), wait())));
+    let old = router(pipeline("p", (calls.step("a"), wait(), durable("last", echo()))));
+    let new = router(pipeline("p", (calls.step("a"), durable("added", echo()), wait(), durable("last", echo()))));
     let old = old.route(Kind::<bool, bool>::new(NUMBER.name()), node(|flag: bool| flag));
     let new = new.route(NUMBER, node(|n: u32| n));
 
