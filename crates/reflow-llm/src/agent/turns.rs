@@ -10,7 +10,7 @@ use super::{
     toolbox::{Toolbox, Turn},
     updates::Feed,
 };
-use crate::{ErrorClass, Message, ModelError, Prompt, REFUSED, Reply, Request};
+use crate::{ErrorClass, Message, ModelError, Prompt, REFUSED, Reply, Request, ToolChoice};
 
 /// Models do end a turn with nothing, above all after a tool's result. The same request would get
 /// the same reply.
@@ -71,9 +71,11 @@ impl<'a, 'h, T: DeserializeOwned + Send> Run<'a, 'h, T> {
         loop {
             let mut request = Request::default().system(system.clone());
             (request.messages, request.tools) = (self.history.around(task), self.tools.definitions());
-            // A model that is held to a schema may be unable to call a tool.
-            if self.tools.is_empty() || self.last == Some(Slip::Refused) {
-                request.schema = self.agent.answer.shape.as_ref().map(|shape| shape.schema.clone());
+            // Tools and an enforced schema exclude each other on some providers, so the last chance has no tools.
+            let is_last_chance = self.last == Some(Slip::Refused) && self.refusals >= self.agent.corrections;
+            if let Some(shape) = self.agent.answer.shape.as_ref().filter(|_| self.tools.is_empty() || is_last_chance) {
+                request.schema = Some(shape.schema.clone());
+                request.tool_choice = if self.tools.is_empty() { ToolChoice::Auto } else { ToolChoice::None };
             }
             let error = match self.call(request, cx).await {
                 Ok(reply) => return Ok(reply),

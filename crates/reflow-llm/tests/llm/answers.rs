@@ -23,7 +23,8 @@ async fn a_typed_answer_is_corrected_without_running_a_tool_again() {
     );
     let sent = script.requests();
     assert!(sent[0].system.contains("The name of a city") && sent[3].messages[6].text().contains("go north"));
-    assert_eq!(Vec::from_iter(sent.iter().map(|sent| sent.schema.is_some())), [false, false, true, true]);
+    assert_eq!(Vec::from_iter(sent.iter().map(|sent| sent.schema.is_some())), [false, false, false, true]);
+    assert_eq!(sent[3].tool_choice, reflow_llm::ToolChoice::None);
 }
 
 #[tokio::test]
