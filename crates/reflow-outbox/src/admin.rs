@@ -69,6 +69,7 @@ impl Outbox {
         };
         let state = row.map_err(OutboxError::river)?.state;
         tx.commit().await?;
+        self.bells.waiters.wake(id);
         let status = match state {
             riverqueue::JobState::Completed => Status::Completed,
             riverqueue::JobState::Discarded => Status::Dead,

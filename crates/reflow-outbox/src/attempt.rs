@@ -1,19 +1,24 @@
 //! One attempt at one job, whether a worker claimed it or [`Outbox::run`] did.
 
+use std::ops::ControlFlow;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use reflow_core::{ErrorKind, RunOptions};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::batch::SMALL;
+use crate::bells::Bells;
 use crate::codec::{decode, duration};
 use crate::error::{OutboxError, Result};
 use crate::heartbeat::{Beating, Heartbeat};
 use crate::job::{Job, JobId, Status};
 use crate::journal::{Halt, Journal};
-use crate::kind::Args;
+use crate::kind::{Args, NewJob};
 use crate::lease::{Lease, Leaver, Next, Outcome};
+use crate::limits::admit;
 use crate::outbox::Outbox;
 use crate::quarantine::{self, Quarantine};
 use crate::query::Glance;
@@ -35,6 +40,7 @@ pub(crate) struct Runner {
     pub router: Router,
     pub heartbeat: Heartbeat,
     pub scribe: Scribe,
+    pub bells: Arc<Bells>,
     pub quarantine: Quarantine,
     /// None outside a worker, where there is nobody to leave a job to.
     pub leaver: Option<Leaver>,
@@ -46,6 +52,7 @@ pub(crate) struct Runner {
 pub(crate) struct Ended<'a> {
     pub next: Next,
     pub outcome: Outcome,
+    id: JobId,
     lease: Lease,
     runner: &'a Runner,
     _beating: Beating<'a>,
@@ -53,8 +60,20 @@ pub(crate) struct Ended<'a> {
 
 impl Ended<'_> {
     pub(crate) async fn record(self) -> Result<()> {
-        let Runner { scribe, leaver, .. } = self.runner;
-        Ok(persist(|| self.lease.end(&scribe.pool, &self.next, &self.outcome, *leaver)).await?)
+        let Runner { scribe, leaver, bells, .. } = self.runner;
+        if self.is_plain() {
+            scribe.complete(self.lease, self.lease.completion(&self.outcome)).await.map_err(OutboxError::database)?;
+        } else {
+            persist(|| self.lease.end(&scribe.pool, &self.next, &self.outcome, *leaver)).await?;
+        }
+        bells.waiters.wake(self.id);
+        Ok(())
+    }
+
+    /// Whether the end changes only the job's own row, and so can share a statement with others.
+    fn is_plain(&self) -> bool {
+        matches!(self.next, Next::Complete)
+            && self.outcome.envelope.as_ref().is_none_or(|json| json.get().len() <= SMALL)
     }
 }
 
@@ -68,7 +87,7 @@ impl Runner {
             None => self.run(&claim, abort).await,
             Some(patience) => self.run_suspect(&claim, abort, patience).await,
         };
-        Ended { next, outcome, lease: *lease, runner: self, _beating }
+        Ended { next, outcome, id: args.uuid, lease: *lease, runner: self, _beating }
     }
 
     async fn run_suspect(&self, claim: &Claim, abort: CancellationToken, patience: Duration) -> (Next, Outcome) {
@@ -142,20 +161,60 @@ impl Outbox {
     /// it. It needs no worker and runs no other job. To keep workers from taking the job first,
     /// give it a [queue](crate::NewJob::queue) that none of them serves.
     ///
+    /// A job with a [concurrency](NewJob::concurrency) or a [rate](NewJob::rate) first waits for its limits.
+    ///
     /// When `stop` completes, the attempt ends as in a worker's shutdown. Pass Ctrl-C, or
     /// [`std::future::pending`]. Dropping this future counts as a crash.
     pub async fn run(&self, id: JobId, router: &Router, stop: impl Future) -> Result<Job> {
+        let (runner, mut stop) = (self.runner(router)?, pin!(stop));
+        loop {
+            match self.claim(id).await? {
+                ControlFlow::Break(claim) => return self.run_claimed(&runner, claim, stop).await,
+                ControlFlow::Continue(delay) if timeout(delay, &mut stop).await.is_ok() => return self.job(id).await,
+                ControlFlow::Continue(_) => {}
+            }
+        }
+    }
+
+    /// Enqueues a job and makes its first attempt, as [`run`](Self::run) does, before any worker can take
+    /// it. This is the quickest way to a result. If the attempt does not end the job, workers go on with it.
+    ///
+    /// If a job with its [key](NewJob::key) is stored, this returns that one as it stands. A job that has
+    /// limits waits for them in its queue, and is returned as it stands if a worker takes it there.
+    pub async fn enqueue_and_run(&self, job: NewJob, router: &Router, stop: impl Future) -> Result<Job> {
+        let (mut job, runner) = (job.check()?.issue(), self.runner(router)?);
+        job.is_claimed = job.limits.key().is_none();
+        let stored = self.insert_now(std::slice::from_ref(&job)).await?[0];
+        if stored.id != job.args.uuid {
+            return self.job(stored.id).await;
+        }
+        if job.is_claimed {
+            let claim = Claim { lease: stored.lease, args: job.args, attempt: 1, first: true, crashes: 0 };
+            return self.run_claimed(&runner, claim, stop).await;
+        }
+        drop(runner);
+        match self.run(stored.id, router, stop).await {
+            Err(OutboxError::WrongStatus { .. }) => self.job(stored.id).await,
+            ran => ran,
+        }
+    }
+
+    fn runner(&self, router: &Router) -> Result<Runner> {
         router.check()?;
         let (heartbeat, scribe) = (Heartbeat::start(&self.pool, false)?, Scribe::start(&self.pool, 1));
-        let runner = Runner {
+        Ok(Runner {
             router: router.clone(),
             heartbeat,
             scribe,
+            bells: self.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: None,
             stopping: CancellationToken::new(),
-        };
-        let claim = self.claim(id).await?;
+        })
+    }
+
+    async fn run_claimed(&self, runner: &Runner, claim: Claim, stop: impl Future) -> Result<Job> {
+        let id = claim.args.uuid;
         let mut attempt = pin!(runner.attempt(claim, &runner.stopping));
         let stop = async {
             stop.await;
@@ -171,13 +230,18 @@ impl Outbox {
         self.job(id).await
     }
 
-    async fn claim(&self, id: JobId) -> Result<Claim> {
+    /// Goes on with how long to wait, if the job's limits do not let it start.
+    async fn claim(&self, id: JobId) -> Result<ControlFlow<Claim, Duration>> {
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
         let Glance { job, status, .. } = Glance::lock(id, &mut tx).await?;
         let refusal = OutboxError::WrongStatus { id, status, action: "be run" };
         if status != Status::Queued {
             return Err(refusal);
+        }
+        if let Some(delay) = admit(&mut tx, job).await? {
+            tx.commit().await?;
+            return Ok(ControlFlow::Continue(delay));
         }
         let claim = sql("UPDATE river_job SET state = 'running', attempt = attempt + 1, attempted_at = {timestamp}
              WHERE id = $1 RETURNING {millis attempted_at}, CAST(attempt AS BIGINT), {text args},
@@ -186,6 +250,7 @@ impl Outbox {
             claim.int(job).first(&mut tx).await?.ok_or(refusal)?;
         let args = decode(&args, format_args!("the record of job {id}"))?;
         tx.commit().await?;
-        Ok(Claim { lease: Lease { job, token }, args, attempt: attempt.try_into().unwrap_or(1), first: false, crashes })
+        let attempt = attempt.try_into().unwrap_or(1);
+        Ok(ControlFlow::Break(Claim { lease: Lease { job, token }, args, attempt, first: false, crashes }))
     }
 }

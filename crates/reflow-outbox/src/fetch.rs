@@ -4,8 +4,8 @@
 //! left to others. So River runs ours. The seam for that is outside River's stable API: it holds for
 //! the one version that we pin, and no other file uses it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,18 +17,25 @@ use riverqueue::{Client, ClientBuilder, QUEUE_NUM_WORKERS_MAX, QueueConfig};
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+use crate::bells::{Bell, Bells, lock};
 use crate::codec::millis;
-use crate::lease::{Leaver, OVERDUE};
+use crate::lease::Leaver;
 use crate::link::SILENCE;
-use crate::sql::{Pool, sql};
+use crate::sql::Pool;
+use crate::turns::{Taken, Turn};
 
 pub(crate) const POLL: Duration = Duration::from_millis(250);
+/// River rests after every fetch. So for this long after a bell, one that finds nothing stays for the next bell.
+const LINGER: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub(crate) struct Fetcher {
     pool: Pool,
     me: Leaver,
+    columns: Arc<str>,
     queues: Arc<[Queue]>,
 }
 
@@ -37,16 +44,31 @@ struct Queue {
     config: QueueConfig,
     /// Seconds since River last asked for jobs.
     quiet: AtomicI32,
+    bell: Bell,
+    /// When to look again, if sooner than the poll.
+    alarm: watch::Sender<Option<Instant>>,
+    /// The key whose turn it is.
+    next: Mutex<String>,
 }
 
 impl Fetcher {
-    pub(crate) fn new(pool: Pool, me: Leaver, queues: impl IntoIterator<Item = (String, usize)>) -> Self {
+    pub(crate) fn new(
+        pool: Pool,
+        me: Leaver,
+        bells: &Bells,
+        queues: impl IntoIterator<Item = (String, usize)>,
+    ) -> Self {
         let queue = |(name, concurrency): (String, usize)| {
             // With a slot that we never fill, River keeps asking, and so shows that it is alive.
             let config = QueueConfig::new((concurrency + 1).min(QUEUE_NUM_WORKERS_MAX));
-            Queue { name, config: config.with_fetch_poll_interval(POLL), quiet: AtomicI32::new(0) }
+            let (quiet, alarm, next) = Default::default();
+            Queue { bell: bells.bell(&name), name, config: config.with_fetch_poll_interval(POLL), quiet, alarm, next }
         };
-        Self { pool, me, queues: queues.into_iter().map(queue).collect() }
+        let columns = match pool {
+            Pool::Sqlite(_) => SQLITE_JOB_COLUMNS.into(),
+            Pool::Postgres(_) => postgres_job_projection("river_job") + ", FALSE AS unique_skipped_as_duplicate",
+        };
+        Self { pool, me, columns: columns.into(), queues: queues.into_iter().map(queue).collect() }
     }
 
     pub(crate) fn install(&self, river: ClientBuilder) -> ClientBuilder {
@@ -57,7 +79,7 @@ impl Fetcher {
     /// Between fetches River may read a queue's settings, with no time limit. Only stopping the queue
     /// ends that wait.
     pub(crate) async fn restart_stalled(self, river: Client) {
-        let watch = async |Queue { name, config, quiet }: &Queue| {
+        let watch = async |Queue { name, config, quiet, .. }: &Queue| {
             loop {
                 // Counting, since a clock would also run while the process is frozen.
                 tokio::time::sleep(Duration::from_secs(1)).await;
@@ -74,29 +96,60 @@ impl Fetcher {
         futures::future::join_all(self.queues.iter().map(watch)).await;
     }
 
-    async fn fetch(&self, asked: &ProducerClaimContext<'_>) -> sqlx::Result<Vec<Claimed>> {
-        let limit = asked.limit.saturating_sub(1) as i64;
-        if limit == 0 {
+    /// Has River ask for jobs at each bell and alarm. It does so whenever a queue's settings change.
+    pub(crate) async fn prod(self, river: Client) {
+        let prod = async |queue: &Queue| {
+            let (mut bell, mut alarm) = (queue.bell.clone(), queue.alarm.subscribe());
+            let (mut due, mut prods) = (None, 0);
+            loop {
+                tokio::select! {
+                    Ok(()) = bell.changed() => {}
+                    () = async { sleep_until(due.unwrap_or_else(Instant::now)).await }, if due.is_some() => due = None,
+                    _ = alarm.changed() => {
+                        due = *alarm.borrow_and_update();
+                        if due.take_if(|due| *due <= Instant::now()).is_none() {
+                            continue;
+                        }
+                    }
+                }
+                prods = (prods + 1) % 1_000_000;
+                let changed = queue.config.clone().with_fetch_poll_interval(POLL + Duration::from_nanos(prods));
+                // It fails while the queue is restarted, which also fetches.
+                let _ = river.local_queues().update(&queue.name, changed);
+            }
+        };
+        futures::future::join_all(self.queues.iter().map(prod)).await;
+    }
+
+    async fn fetch(&self, queue: &Queue, asked: &ProducerClaimContext<'_>) -> sqlx::Result<Vec<Claimed>> {
+        let slots = asked.limit.saturating_sub(1);
+        if slots == 0 {
             return Ok(Vec::new());
         }
-        let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else { return Ok(Vec::new()) };
-        let columns = match self.pool {
-            Pool::Sqlite(_) => SQLITE_JOB_COLUMNS.into(),
-            Pool::Postgres(_) => postgres_job_projection("river_job") + ", FALSE AS unique_skipped_as_duplicate",
+        let turn = Turn { queue: asked.queue, me: self.me, client: asked.client_id, columns: &self.columns, slots };
+        let take = async || {
+            let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else {
+                return Ok(Taken::default());
+            };
+            let mut next = lock(&queue.next).clone();
+            let taken = turn.take(&mut link?, &mut next).await;
+            *lock(&queue.next) = next;
+            taken
         };
-        // Postgres expects nearly every row to pass a NOT LIKE, and so keeps to River's index.
-        let claim = sql(format!(
-            "WITH due AS (
-                SELECT id FROM river_job WHERE state = 'available' AND queue = $2 AND scheduled_at <= {{timestamp}}
-                    AND (coalesce(metadata ->> 'left_by', '') NOT LIKE $3 OR {OVERDUE})
-                ORDER BY priority, scheduled_at, id LIMIT $4 {{for_update}} {{or_skip}}
-             )
-             UPDATE river_job
-             SET state = 'running', attempt = attempt + 1, attempted_at = {{timestamp}}, attempted_by = {{list $5}}
-             WHERE id {{among due}} RETURNING {columns}"
-        ));
-        let claim = claim.int(millis(self.me.patience)).text(asked.queue).text(format!("%{}%", self.me.mark()));
-        claim.int(limit).text(asked.client_id).all(&mut link?).await
+        let mut bell = queue.bell.clone();
+        let rung = *bell.borrow_and_update();
+        let mut taken = take().await?;
+        if let Some(until) = rung.map(|rung| rung + LINGER).filter(|until| *until > Instant::now())
+            && taken.jobs.is_empty()
+            && taken.again_in.is_none()
+            && let Ok(Ok(())) = timeout_at(until, bell.changed()).await
+        {
+            taken = take().await?;
+        }
+        if let Some(delay) = taken.again_in.filter(|delay| *delay < 2 * POLL) {
+            queue.alarm.send_replace(Some(Instant::now() + delay));
+        }
+        Ok(taken.jobs)
     }
 }
 
@@ -121,13 +174,19 @@ impl PilotProducer for Fetcher {
         let queue = self.queues.iter().find(|queue| queue.name == asked.queue).ok_or("not a queue of this worker")?;
         // A fetch has limits of its own.
         queue.quiet.store(i32::MIN, Relaxed);
-        let claimed = self.fetch(&asked).await;
+        let claimed = self.fetch(queue, &asked).await;
         queue.quiet.store(0, Relaxed);
         Ok(claimed?.into_iter().map(|Claimed(job)| job).collect())
     }
 }
 
-struct Claimed(ClaimedJob);
+pub(crate) struct Claimed(ClaimedJob);
+
+impl Claimed {
+    pub(crate) fn id(&self) -> Option<i64> {
+        self.0.job().map(|job| job.id)
+    }
+}
 
 impl FromRow<'_, SqliteRow> for Claimed {
     fn from_row(row: &SqliteRow) -> sqlx::Result<Self> {

@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use reflow_core::Envelope;
 use riverqueue::jiff::Timestamp;
+use riverqueue::protocol::{UniqueKeyInput, unique_key};
 use riverqueue::{InsertOpts, JobArgs, JobState, UniqueOpts};
 use serde::{Deserialize, Serialize};
 
-use crate::codec::{PAYLOAD_LIMIT, Payload, check_name, duration, encode, millis};
+use crate::codec::{PAYLOAD_LIMIT, Payload, check_name, encode, millis};
 use crate::error::{OutboxError, Result};
 use crate::job::JobId;
+use crate::limits::Limits;
 
 pub(crate) const DEFAULT_QUEUE: &str = "default";
 const SHORTEST_LEASE: Duration = Duration::from_secs(1);
@@ -50,6 +52,7 @@ impl<I: Payload, O> Kind<I, O> {
             },
             options: InsertOpts::default().with_max_attempts(10).with_priority(2).with_queue(DEFAULT_QUEUE),
             delay: Duration::ZERO,
+            limits: Limits::default(),
         }
     }
 
@@ -85,6 +88,9 @@ pub(crate) struct Args {
     pub timeout_ms: i64,
     pub restart: bool,
     pub keep: bool,
+    /// Whether other jobs may be waiting for this one to end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub limited: bool,
     pub input: String,
 }
 
@@ -104,6 +110,7 @@ pub struct NewJob {
     args: Args,
     options: InsertOpts,
     delay: Duration,
+    limits: Limits,
 }
 
 impl NewJob {
@@ -138,8 +145,22 @@ impl NewJob {
     #[doc(alias = "idempotency_key", alias = "unique")]
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.args.key = Some(serde_json::Value::String(key.into()).to_string());
-        let in_any_state = UniqueOpts::new().with_by_args(true).with_by_state(JobState::ALL.iter().copied());
-        self.options = self.options.with_unique(in_any_state);
+        self
+    }
+
+    /// Starts only while fewer than `at_once` jobs with this key are running, across all workers, queues
+    /// and kinds. Until then it stays in its queue, and holds up no job of another key. Default: no limit.
+    #[doc(alias = "limit", alias = "tenant", alias = "partition")]
+    pub fn concurrency(mut self, key: impl Into<String>, at_once: u32) -> Self {
+        self.limits.concurrency = Some((key.into(), at_once));
+        self
+    }
+
+    /// At most `starts` attempts at jobs with this key start in any `period`, across all workers, queues
+    /// and kinds. With a [`concurrency`](Self::concurrency) too, both have the same key. Default: no limit.
+    #[doc(alias = "throttle")]
+    pub fn rate(mut self, key: impl Into<String>, starts: u32, period: Duration) -> Self {
+        self.limits.rate = Some((key.into(), starts, period));
         self
     }
 
@@ -171,7 +192,8 @@ impl NewJob {
     }
 
     pub(crate) fn check(self) -> Result<CheckedJob> {
-        let Self { input, args, options, delay } = self;
+        let Self { input, args, options, delay, limits } = self;
+        limits.check()?;
         check_name("a kind of job", &args.kind)?;
         check_queue(options.queue().unwrap_or_default())?;
         let faults = [
@@ -185,7 +207,13 @@ impl NewJob {
         if let Some((_, fault)) = faults.into_iter().find(|(found, _)| *found) {
             return Err(OutboxError::invalid(fault));
         }
-        Ok(CheckedJob { args: Args { input: input?, ..args }, options, delay })
+        Ok(CheckedJob {
+            args: Args { input: input?, limited: limits.concurrency.is_some(), ..args },
+            options,
+            delay,
+            limits,
+            is_claimed: false,
+        })
     }
 }
 
@@ -209,17 +237,47 @@ pub(crate) fn check_queue(queue: &str) -> Result<()> {
 #[derive(Clone)]
 pub(crate) struct CheckedJob {
     pub args: Args,
-    options: InsertOpts,
-    delay: Duration,
+    pub options: InsertOpts,
+    pub delay: Duration,
+    pub limits: Limits,
+    /// Whether it is stored with its first attempt under way.
+    pub is_claimed: bool,
 }
 
 impl CheckedJob {
-    /// Gives the job its id, and starts its delay.
-    pub(crate) fn issue(self) -> (Args, InsertOpts) {
-        let options = match self.delay {
-            Duration::ZERO => self.options,
-            delay => self.options.with_scheduled_at(Timestamp::now() + duration(millis(delay))),
-        };
-        (Args { uuid: JobId::random(), ..self.args }, options)
+    /// Gives the job its id.
+    pub(crate) fn issue(mut self) -> Self {
+        self.args.uuid = JobId::random();
+        self
+    }
+
+    pub(crate) fn queue(&self) -> &str {
+        self.options.queue().unwrap_or(DEFAULT_QUEUE)
+    }
+
+    /// River's state for the new row.
+    pub(crate) fn state(&self) -> &'static str {
+        match self.delay {
+            _ if self.is_claimed => "running",
+            Duration::ZERO => "available",
+            _ => "scheduled",
+        }
+    }
+
+    /// What River would store for the job's key, in hex.
+    pub(crate) fn unique_key(&self) -> Result<Option<String>> {
+        let Some(key) = &self.args.key else { return Ok(None) };
+        let args = Args { kind: self.args.kind.clone(), key: Some(key.clone()), ..Args::default() };
+        let digest = unique_key(&UniqueKeyInput {
+            encoded_args: &riverqueue::encoding::encode_args(&args).map_err(OutboxError::database)?,
+            kind: Args::KIND,
+            now: Timestamp::UNIX_EPOCH,
+            opts: &UniqueOpts::new().with_by_args(true).with_by_state(JobState::ALL.iter().copied()),
+            queue: self.queue(),
+            scheduled_at: None,
+            unique_fields: Args::unique_fields(),
+        });
+        let hex = |digest: [u8; 32]| digest.map(|byte| format!("{byte:02x}")).concat();
+        Ok(digest.map_err(OutboxError::river)?.map(hex))
     }
 }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use sqlx::Result;
 use uuid::Uuid;
 
+use crate::bells::{Bells, FILE};
 use crate::codec::{millis, now};
 use crate::quarantine::Blame;
 use crate::sql::{On, Pool, Tx, sql};
@@ -127,6 +128,11 @@ impl Lease {
         tx.commit().await
     }
 
+    /// The patch for the metadata of a job that this attempt completes.
+    pub(crate) fn completion(self, outcome: &Outcome) -> Value {
+        json!({ ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": null, CRASHES: 0, LEFT_AT: null, LEFT_BY: null })
+    }
+
     async fn end_in(self, tx: &mut Tx<'_>, next: &Next, outcome: &Outcome, by: Option<Leaver>) -> Result<()> {
         let held = sql(format!(
             "SELECT attempt >= max_attempts AS is_last, {CANCEL_ASKED} AS cancelled, queue,
@@ -227,11 +233,14 @@ pub(crate) async fn reclaim(pool: &Pool, job: i64) -> Result<()> {
 
 /// Tells the workers of a queue, in River's protocol, to look for work when the transaction commits.
 pub(crate) async fn announce(tx: On<'_>, queue: &str) -> Result<()> {
-    let statement = match tx {
-        On::Sqlite(_) => "INSERT INTO river_notification (topic, payload) VALUES ($1, $2)",
-        _ => "SELECT pg_notify(concat(current_schema(), '.', $1), $2)",
-    };
-    let topic = riverqueue::protocol::NOTIFICATION_TOPIC_INSERT;
-    sql(statement).text(topic).text(json!({ "queue": queue }).to_string()).execute(tx).await?;
+    let (topic, notice) = (riverqueue::protocol::NOTIFICATION_TOPIC_INSERT, json!({ "queue": queue }).to_string());
+    if let On::Postgres(_) | On::PgPool(_) = tx {
+        let notify = sql("SELECT pg_notify(concat(current_schema(), '.', $1), $2)");
+        return notify.text(topic).text(notice).execute(tx).await.map(drop);
+    }
+    let insert = sql(format!("INSERT INTO river_notification (topic, payload) VALUES ($1, $2) RETURNING ({FILE})"));
+    let (file,): (String,) = insert.text(topic).text(notice).first(tx).await?.unwrap_or_default();
+    // Not too early: a worker looks with a write, which waits until this transaction ends.
+    Bells::of_file(&file).inspect(|bells| bells.ring(queue));
     Ok(())
 }

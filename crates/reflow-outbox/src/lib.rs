@@ -2,6 +2,8 @@
 
 mod admin;
 mod attempt;
+mod batch;
+mod bells;
 mod book;
 mod codec;
 mod durable;
@@ -10,11 +12,13 @@ mod error;
 mod fetch;
 mod heartbeat;
 mod inbox;
+mod insert;
 mod job;
 mod journal;
 mod key;
 mod kind;
 mod lease;
+mod limits;
 mod link;
 mod log;
 mod migrate;
@@ -29,7 +33,9 @@ mod scribe;
 mod signal;
 mod sql;
 mod strays;
+mod turns;
 mod waiting;
+mod watch;
 mod worker;
 
 pub use admin::Resend;

@@ -22,7 +22,8 @@ pub(crate) const SILENCE: Duration = Duration::from_secs(15);
 /// How long it may take to greet us, or to take its leave.
 const COURTESY: Duration = Duration::from_secs(5);
 /// Else a machine that vanishes in a transaction keeps its job locked until TCP gives up.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '20s'";
+/// The level is named, since what is read under a lock must not come from an earlier snapshot.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = '20s'";
 
 /// Gives up once `work` has not been woken for [`SILENCE`]. Bytes that move wake it, so a large value
 /// on a slow line takes as long as it needs.

@@ -6,13 +6,14 @@ use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
 use sqlx::{PgPool, SqlitePool};
 use tokio::time::timeout;
 
+use crate::bells::FILE;
 use crate::error::{OutboxError, Result};
 use crate::link::no_answer;
 use crate::sql::{Pool, Tx, sql};
 
 /// For SQLite and for Postgres. A schema's version is the number of these that it has had.
 ///
-/// River's SQLite migrations rebuild `river_job` and so drop our triggers and index: an upgrade of River
+/// River's SQLite migrations rebuild `river_job` and so drop our triggers, indexes and columns: an upgrade of River
 /// needs an entry here that makes them again.
 const MIGRATIONS: [(&str, &str); 2] = [
     (include_str!("../migrations/sqlite/001.sql"), include_str!("../migrations/postgres/001.sql")),
@@ -63,8 +64,7 @@ fn is_current(found: i64) -> Result<bool> {
 /// SQLite has no lock that spans River's transactions. Of two processes that race to make a
 /// change, one is rolled back, and goes on from where the other has got to.
 async fn prepare_sqlite(pool: &SqlitePool) -> Result<()> {
-    let file = "SELECT file FROM pragma_database_list WHERE name = 'main'";
-    if sqlx::query_scalar::<_, String>(file).fetch_one(pool).await?.is_empty() {
+    if sqlx::query_scalar::<_, String>(FILE).fetch_one(pool).await?.is_empty() {
         return Err(OutboxError::invalid("an outbox needs a file: a database in memory would lose its jobs"));
     }
     let started = Instant::now();

@@ -1,28 +1,27 @@
 //! Opening an outbox, and enqueuing.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
 use sqlx::{ConnectOptions, Connection, PgPool};
 
+use crate::bells::Bells;
 use crate::error::{OutboxError, Result};
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
 use crate::link::bounded;
 use crate::migrate::migrate;
-use crate::sql::{InTransaction, Pool, sql};
-
-/// The most jobs in one statement, so that Postgres is not silent for long.
-const BATCH: usize = 5000;
+use crate::sql::{InTransaction, Pool};
 
 /// Jobs in a database. Cheap to clone.
 #[derive(Clone)]
 pub struct Outbox {
     pub(crate) pool: Pool,
     pub(crate) river: riverqueue::Client,
+    pub(crate) bells: Arc<Bells>,
 }
 
 impl Outbox {
@@ -65,7 +64,8 @@ impl Outbox {
     pub async fn new(pool: impl Into<Pool>) -> Result<Self> {
         let pool = pool.into();
         migrate(&pool).await?;
-        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, pool })
+        let bells = Bells::of(&pool).await?;
+        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, bells, pool })
     }
 
     /// The pool, for transactions and tables of your own.
@@ -80,12 +80,8 @@ impl Outbox {
 
     /// Enqueues all of the jobs or none, and returns their ids in order.
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<JobId>> {
-        let jobs = check_all(jobs)?;
-        let mut link = self.pool.link().await?;
-        let mut tx = link.begin().await?;
-        let ids = self.insert((&mut tx).into(), jobs).await?;
-        tx.commit().await?;
-        Ok(ids)
+        let jobs = Vec::from_iter(check_all(jobs)?.into_iter().map(CheckedJob::issue));
+        Ok(self.insert_now(&jobs).await?.iter().map(|stored| stored.id).collect())
     }
 
     /// Enqueues a job when your transaction commits. A rollback leaves nothing.
@@ -104,40 +100,6 @@ impl Outbox {
     ) -> Result<Vec<JobId>> {
         let jobs = check_all(jobs)?;
         self.insert(tx.into(), jobs).await
-    }
-
-    pub(crate) async fn insert(&self, mut tx: InTransaction<'_, '_>, jobs: Vec<CheckedJob>) -> Result<Vec<JobId>> {
-        // River refuses a key that comes twice in one batch.
-        let (mut distinct, mut by_key, mut places) = (Vec::new(), HashMap::new(), Vec::new());
-        for job in jobs {
-            let place = match job.args.key.clone() {
-                Some(key) => *by_key.entry((job.args.kind.clone(), key)).or_insert(distinct.len()),
-                None => distinct.len(),
-            };
-            if place == distinct.len() {
-                distinct.push(job.issue());
-            }
-            places.push(place);
-        }
-        let (mut ids, mut distinct) = (Vec::new(), distinct.into_iter());
-        while distinct.len() > 0 {
-            let request =
-                self.river.insert_many::<crate::kind::Args, _>(distinct.by_ref().take(BATCH).collect::<Vec<_>>());
-            let rows = match &mut tx {
-                InTransaction::Sqlite(tx) => request.tx(&mut **tx).await,
-                InTransaction::Postgres(tx) => bounded(request.tx(&mut **tx).into_future()).await?,
-            };
-            let rows = rows.map_err(OutboxError::river)?;
-            sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep)
-                 SELECT id, args ->> 'uuid', args ->> 'kind', CAST(args ->> 'lease_ms' AS BIGINT),
-                     CAST(args ->> 'restart' AS BOOLEAN), CAST(args ->> 'keep' AS BOOLEAN)
-                 FROM river_job WHERE id {in $1}")
-            .ints(rows.iter().filter(|row| !row.unique_skipped_as_duplicate).map(|row| row.id()))
-            .execute(&mut tx)
-            .await?;
-            ids.extend(rows.iter().map(|row| row.job.args.uuid));
-        }
-        Ok(places.into_iter().map(|place| ids[place]).collect())
     }
 }
 

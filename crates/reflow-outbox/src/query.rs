@@ -1,7 +1,5 @@
 //! Reading jobs.
 
-use std::time::Duration;
-
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
@@ -12,11 +10,11 @@ use crate::lease::{CANCEL_ASKED, LAPSED};
 use crate::outbox::Outbox;
 use crate::sql::{On, Sql, sql};
 
-const JOBS: &str = "river_job JOIN reflow_job ON job = id";
+pub(crate) const JOBS: &str = "river_job JOIN reflow_job ON job = id";
 
 /// A [`Status`] from River's state and our marks. A lapsed lease counts before anyone has reclaimed
 /// the job, since there may be no worker to do so.
-fn status() -> String {
+pub(crate) fn status() -> String {
     format!(
         "CASE WHEN state = 'discarded' THEN 'dead'
             WHEN state IN ('completed', 'cancelled') THEN CAST(state AS TEXT)
@@ -220,21 +218,5 @@ impl Outbox {
         let select = Row::select(&page).int(before).int(filter.limit.into());
         let rows = filter.kind.into_iter().fold(select, Sql::text).all(&self.pool).await?;
         rows.into_iter().map(Row::into_job).collect()
-    }
-
-    /// Waits until a job is completed, dead or cancelled, wherever it runs.
-    pub async fn wait(&self, id: JobId) -> Result<Job> {
-        let mut pause = Duration::from_millis(2);
-        loop {
-            if Glance::read(id, &self.pool).await?.status.is_finished() {
-                let job = self.job(id).await?;
-                // It may just have been sent again.
-                if job.status.is_finished() {
-                    return Ok(job);
-                }
-            }
-            tokio::time::sleep(pause).await;
-            pause = pause.mul_f32(1.3).min(Duration::from_millis(250));
-        }
     }
 }

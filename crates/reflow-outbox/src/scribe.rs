@@ -1,12 +1,15 @@
 //! Writes checkpoints and logs, in order for each job, and whether or not their step still waits for them.
 //! Writes that arrive together share a commit.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
+use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
+use crate::batch::{Desk, SMALL};
 use crate::entry::Sent;
 use crate::lease::Lease;
 use crate::link::Link;
@@ -15,7 +18,9 @@ use crate::sql::{On, Pool, Tx, sql};
 /// No row for an attempt that has lost its job. Otherwise it holds off a rescue until the commit.
 const HELD: &str =
     "FROM river_job {by_lease} WHERE id = $1 AND state = 'running' AND {millis attempted_at} = $2 {for_share}";
-const BATCH: usize = 256;
+pub(crate) const UPSERT: &str =
+    "ON CONFLICT (job, slot) DO UPDATE SET turn = excluded.turn, entry = excluded.entry, signal = excluded.signal,
+        saved_at = CASE reflow_checkpoint.turn WHEN excluded.turn THEN reflow_checkpoint.saved_at ELSE excluded.saved_at END";
 /// How long a write outlasts a database that is down. Giving up means running the step again.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -33,6 +38,15 @@ pub(crate) struct Write {
     pub frees: Option<String>,
     /// The length of the log with these lines, and the lines as JSON.
     pub lines: Option<(i64, String)>,
+}
+
+impl Write {
+    /// Whether it can share a statement with others.
+    fn is_plain(&self) -> bool {
+        matches!(self, Self { takes: None, returns: None, frees: None, lines: None, .. })
+            && self.voids.is_empty()
+            && self.entries.iter().map(|entry| entry.json.len()).sum::<usize>() <= SMALL
+    }
 }
 
 pub(crate) struct Stored {
@@ -57,11 +71,15 @@ struct Order {
     done: oneshot::Sender<Result<(), Unsaved>>,
 }
 
+/// A job to complete, with the patch for its metadata.
+type End = (Lease, Value, oneshot::Sender<Result<(), Unsaved>>);
+
 /// Its tasks end when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Scribe {
     pub pool: Pool,
     lanes: Arc<[mpsc::UnboundedSender<Order>]>,
+    ends: mpsc::UnboundedSender<End>,
 }
 
 impl Scribe {
@@ -71,7 +89,16 @@ impl Scribe {
             tokio::spawn(serve(pool.clone(), orders));
             sender
         };
-        Self { pool: pool.clone(), lanes: (0..lanes.max(1)).map(lane).collect() }
+        let (ends, orders) = mpsc::unbounded_channel();
+        tokio::spawn(complete(pool.clone(), orders));
+        Self { pool: pool.clone(), lanes: (0..lanes.max(1)).map(lane).collect(), ends }
+    }
+
+    /// Completes a job whose writes are done, unless its attempt has lost it.
+    pub(crate) async fn complete(&self, lease: Lease, patch: Value) -> Result<(), Unsaved> {
+        let (done, outcome) = oneshot::channel();
+        let _ = self.ends.send((lease, patch, done));
+        outcome.await.unwrap_or(Err(Unsaved::Lost))
     }
 
     /// Queues the write at once. The future ends when it and the job's earlier writes are done.
@@ -84,15 +111,46 @@ impl Scribe {
 }
 
 async fn serve(pool: Pool, mut orders: mpsc::UnboundedReceiver<Order>) {
-    let mut batch = Vec::new();
-    while orders.recv_many(&mut batch, BATCH).await > 0 {
-        let written = persist(|| write_all(&pool, &batch)).await.map_err(Arc::new);
-        for (place, order) in batch.drain(..).enumerate() {
-            let _ = order.done.send(match &written {
-                Ok(held) => held[place].then_some(()).ok_or(Unsaved::Lost),
-                Err(error) => Err(Unsaved::Database(error.clone())),
-            });
+    let mut desk = Desk::new(pool);
+    while let Some(batch) = desk.next(&mut orders).await {
+        // Plain writes go first, but not past another write of their job.
+        let mut tokens = HashMap::new();
+        let (plain, rest): (Vec<_>, Vec<_>) = batch.into_iter().partition(|Order { lease, write, .. }| {
+            let token = tokens.entry(lease.job).or_insert(Some(lease.token));
+            *token = token.filter(|token| *token == lease.token && write.is_plain());
+            token.is_some()
+        });
+        let entries = plain.iter().flat_map(|order| order.write.entries.iter().map(|entry| (order.lease, entry)));
+        let entries = Vec::from_iter(entries);
+        let held = if entries.is_empty() { Ok(HashSet::new()) } else { persist(|| desk.save(&entries)).await };
+        let held = held.map_err(Arc::new);
+        for Order { lease, write, done } in plain {
+            let _ = done.send(verdict(&held, |held| write.entries.is_empty() || held.contains(&lease.job)));
         }
+
+        if !rest.is_empty() {
+            desk.clear();
+            let held = persist(|| write_all(&desk.pool, &rest)).await.map_err(Arc::new);
+            for (place, order) in rest.into_iter().enumerate() {
+                let _ = order.done.send(verdict(&held, |held| held[place]));
+            }
+        }
+    }
+}
+
+async fn complete(pool: Pool, mut orders: mpsc::UnboundedReceiver<End>) {
+    let mut desk = Desk::new(pool);
+    while let Some(batch) = desk.next(&mut orders).await {
+        let ends = Vec::from_iter(batch.iter().map(|(lease, patch, _)| (*lease, patch)));
+        let written = persist(|| desk.complete(&ends)).await.map_err(Arc::new);
+        batch.into_iter().for_each(|(.., done)| _ = done.send(verdict(&written, |_| true)));
+    }
+}
+
+fn verdict<T>(written: &Result<T, Arc<sqlx::Error>>, held: impl Fn(&T) -> bool) -> Result<(), Unsaved> {
+    match written {
+        Ok(written) => held(written).then_some(()).ok_or(Unsaved::Lost),
+        Err(error) => Err(Unsaved::Database(error.clone())),
     }
 }
 
@@ -131,9 +189,7 @@ async fn write_all(pool: &Pool, batch: &[Order]) -> sqlx::Result<Vec<bool>> {
         }
         for Stored { slot, turn, signal, json } in &write.entries {
             let put = fenced(format!(
-                "INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry, signal) SELECT id, $3, $4, {{now}}, $5, $6 {HELD}
-                 ON CONFLICT (job, slot) DO UPDATE SET turn = excluded.turn, entry = excluded.entry, signal = excluded.signal,
-                    saved_at = CASE reflow_checkpoint.turn WHEN excluded.turn THEN reflow_checkpoint.saved_at ELSE excluded.saved_at END"
+                "INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry, signal) SELECT id, $3, $4, {{now}}, $5, $6 {HELD} {UPSERT}"
             ));
             held = put.text(&**slot).int(*turn).text(&**json).text(&**signal).execute(on(pool, &mut tx)).await?;
         }

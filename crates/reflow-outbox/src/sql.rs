@@ -11,7 +11,7 @@ use crate::link::{Borrowed, Link, bounded};
 
 /// What the dialects spell differently: name, SQLite, Postgres. A statement writes `{name a b}`.
 /// Times cross the boundary as milliseconds since 1970.
-const MACROS: [(&str, &str, &str); 15] = [
+const MACROS: &[(&str, &str, &str)] = &[
     // SQL's own empty braces.
     ("", "{}", "{}"),
     (
@@ -35,12 +35,42 @@ const MACROS: [(&str, &str, &str); 15] = [
         "IN (SELECT CAST(value AS BIGINT) FROM json_array_elements_text(CAST(#0 AS json)))",
     ),
     ("among", "IN (SELECT id FROM #0)", "= ANY(ARRAY(SELECT id FROM #0))"),
+    // Followed by a query and `))`.
+    ("one_of", "IN (SELECT * FROM (", "= ANY(ARRAY("),
     ("list", "jsonb_array(#0)", "ARRAY[#0]"),
     // A SQLite transaction of ours holds the database's only write lock from its start.
     ("for_update", "", "FOR NO KEY UPDATE OF river_job"),
     ("by_lease", "INDEXED BY reflow_held", ""),
     ("or_skip", "", "SKIP LOCKED"),
     ("for_share", "", "FOR SHARE OF river_job"),
+    // These two keep a statement to one of our partial indexes.
+    ("by", "INDEXED BY #0", ""),
+    ("is", "state = '#0'", "(state = '#0') IS TRUE"),
+    // No later than the `{timestamp}` of any statement that follows in the transaction.
+    (
+        "began",
+        "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
+        "CAST(floor(extract(epoch FROM now()) * 1000) AS BIGINT)",
+    ),
+    // A table whose one column `r` is a JSON array, and ways to read its elements.
+    ("rows", "(SELECT value AS r FROM json_each(#0)) AS given", "jsonb_array_elements(CAST(#0 AS jsonb)) AS given (r)"),
+    ("int", "(r ->> #0)", "CAST(r ->> #0 AS BIGINT)"),
+    ("json", "jsonb(r -> #0)", "r -> #0"),
+    ("bytes", "unhex(r ->> #0)", "decode(r ->> #0, 'hex')"),
+    ("state", "r ->> #0", "CAST(r ->> #0 AS river_job_state)"),
+    (
+        "in_millis",
+        "datetime(unixepoch('subsec') + (r ->> #0) / 1000.0, 'unixepoch', 'subsec')",
+        "CASE r ->> #0 WHEN '0' THEN now() ELSE statement_timestamp() + CAST(r ->> #0 AS BIGINT) * INTERVAL '1 ms' END",
+    ),
+    // River's unique index, and the states in which a key counts.
+    (
+        "unique_key",
+        "",
+        "(unique_key) WHERE unique_key IS NOT NULL AND unique_states IS NOT NULL
+            AND river_job_state_in_bitmask(unique_states, state)",
+    ),
+    ("every_state", "255", "B'11111111'"),
 ];
 
 /// A pool of connections to either database.
@@ -168,6 +198,18 @@ pub(crate) enum On<'a> {
     Postgres(&'a mut sqlx::PgConnection),
 }
 
+impl On<'_> {
+    /// Lends it to one statement.
+    pub(crate) fn again(&mut self) -> On<'_> {
+        match self {
+            Self::SqlitePool(pool) => On::SqlitePool(pool),
+            Self::PgPool(pool) => On::PgPool(pool),
+            Self::Sqlite(connection) => On::Sqlite(connection),
+            Self::Postgres(connection) => On::Postgres(connection),
+        }
+    }
+}
+
 impl<'a> From<&'a Pool> for On<'a> {
     fn from(pool: &'a Pool) -> Self {
         match pool {
@@ -265,6 +307,11 @@ impl<'a> Sql<'a> {
     /// Binds the list that `{in $n}` reads.
     pub(crate) fn ints(self, numbers: impl IntoIterator<Item = i64>) -> Self {
         self.text(serde_json::Value::from_iter(numbers).to_string())
+    }
+
+    /// Binds the table that `{rows $n}` reads. Each row is a tuple or an array.
+    pub(crate) fn rows(self, rows: impl IntoIterator<Item: serde::Serialize>) -> Self {
+        self.text(serde_json::to_string(&Vec::from_iter(rows)).expect("text, numbers and JSON always serialise"))
     }
 
     /// Returns whether any row changed.

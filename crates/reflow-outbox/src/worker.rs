@@ -17,6 +17,7 @@ use crate::fetch::{Fetcher, POLL};
 use crate::heartbeat::Heartbeat;
 use crate::kind::{Args, DEFAULT_QUEUE, NewJob, check_queue};
 use crate::lease::{CRASHES, ENDED_BY, Lease, Leaver, Next, OUTCOME};
+use crate::limits::forget_old_starts;
 use crate::link::{SILENCE, no_answer};
 use crate::outbox::Outbox;
 use crate::quarantine::Quarantine;
@@ -126,14 +127,15 @@ impl WorkerOptions {
         let runner = Runner {
             router,
             heartbeat: Heartbeat::start(&pool, true)?,
-            scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(2)),
+            scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(5)),
+            bells: outbox.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: Some(leaver),
             stopping: stopping.clone(),
         };
         let mut workers = Workers::new();
         workers.add(runner).map_err(OutboxError::river)?;
-        let fetcher = Fetcher::new(pool.clone(), leaver, queues);
+        let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
         let river = rivers_pool.river().workers(workers).without_job_timeout().maintenance(maintenance());
         let client = fetcher.install(river).build().map_err(OutboxError::river)?;
 
@@ -144,6 +146,7 @@ impl WorkerOptions {
         }
         chores.spawn(clean(outbox.pool, retention));
         let mut river = client.start().map_err(OutboxError::river)?;
+        chores.spawn(fetcher.clone().prod(client.clone()));
         chores.spawn(fetcher.restart_stalled(client));
         timeout(PATIENCE, river.wait_ready()).await.map_err(|_| no_answer(PATIENCE))?.map_err(OutboxError::river)?;
         Ok(Worker { stopping: stopping.drop_guard(), river, chores, pools: [pool, rivers_pool], grace })
@@ -179,6 +182,9 @@ async fn clean(pool: Pool, retention: Duration) {
         if let Err(error) = remove_expired(&pool, retention).await {
             tracing::warn!(%error, "finished jobs could not be removed");
         }
+        if let Err(error) = forget_old_starts(&pool).await {
+            tracing::warn!(%error, "the starts that rates no longer count could not be removed");
+        }
         tokio::time::sleep(retention.clamp(POLL, Duration::from_secs(60))).await;
     }
 }
@@ -197,13 +203,16 @@ impl riverqueue::Worker<Args> for Runner {
         let lease = Lease { job: row.id, token: row.attempted_at.unwrap_or_default().as_millisecond() };
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
+        let (id, limited_in) = (args.uuid, args.limited.then(|| row.queue.clone()));
         let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes };
         drop(row);
         let ended = self.attempt(claim, river.cancellation_token()).await;
 
         // River's batches are fast, but hold one result for each job, so that a late one from an
-        // earlier attempt could displace this one. A first attempt has no such rival.
-        if first && matches!(ended.next, Next::Complete) {
+        // earlier attempt could displace this one. A first attempt has no such rival. They also
+        // take 10 ms to gather, which is too long if a caller or another job is waiting.
+        let is_urgent = limited_in.is_some() || self.bells.waiters.has(id);
+        if first && !is_urgent && matches!(ended.next, Next::Complete) {
             river.metadata_set(OUTCOME, ended.outcome.to_json())?;
             river.metadata_set(ENDED_BY, lease.token)?;
             return Ok(WorkOutcome::Complete);
@@ -211,6 +220,7 @@ impl riverqueue::Worker<Args> for Runner {
         if let Err(error) = ended.record().await {
             tracing::warn!(%error, "an attempt's end could not be recorded; its lease will lapse");
         }
+        limited_in.inspect(|queue| self.bells.ring(queue));
         Ok(WorkOutcome::Snooze(Duration::ZERO))
     }
 }

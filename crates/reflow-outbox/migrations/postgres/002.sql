@@ -19,3 +19,24 @@ ALTER TABLE reflow_signal ADD COLUMN addressed BOOLEAN NOT NULL DEFAULT FALSE;
 DROP INDEX reflow_signal_by_job;
 CREATE INDEX reflow_signal_by_job ON reflow_signal (job, name, serial);
 CREATE INDEX reflow_signal_by_wait ON reflow_signal (job, wait);
+
+-- A job's limits, and the key that it shares them under: see limits.rs.
+ALTER TABLE river_job ADD COLUMN limit_key TEXT COLLATE "C" NOT NULL DEFAULT '',
+    ADD COLUMN at_once BIGINT, ADD COLUMN starts BIGINT, ADD COLUMN period_ms BIGINT;
+-- A statement that spells the state like this cannot be planned on River's index, which mixes the keys.
+CREATE INDEX reflow_due ON river_job (queue, limit_key, priority, scheduled_at, id) WHERE (state = 'available') IS TRUE;
+CREATE INDEX reflow_busy ON river_job (limit_key) WHERE (state = 'running') IS TRUE AND limit_key <> '';
+
+CREATE TABLE reflow_start (
+    limit_key TEXT COLLATE "C" NOT NULL,
+    serial BIGINT NOT NULL,
+    counts_until BIGINT NOT NULL,
+    PRIMARY KEY (limit_key, serial)
+);
+
+-- Tells those who wait, whoever ends the job: see watch.rs.
+CREATE FUNCTION reflow_tell() RETURNS trigger LANGUAGE plpgsql AS
+'BEGIN PERFORM pg_notify(''reflow_ended'', NEW.args ->> ''uuid''); RETURN NULL; END';
+CREATE TRIGGER reflow_ended AFTER UPDATE OF state ON river_job FOR EACH ROW
+WHEN (NEW.finalized_at IS NOT NULL AND OLD.finalized_at IS NULL)
+EXECUTE FUNCTION reflow_tell();

@@ -18,3 +18,18 @@ ALTER TABLE reflow_signal ADD COLUMN addressed BOOLEAN NOT NULL DEFAULT FALSE;
 DROP INDEX reflow_signal_by_job;
 CREATE INDEX reflow_signal_by_job ON reflow_signal (job, name, serial);
 CREATE INDEX reflow_signal_by_wait ON reflow_signal (job, wait);
+
+-- A job's limits, and the key that it shares them under: see limits.rs.
+ALTER TABLE river_job ADD COLUMN limit_key TEXT NOT NULL DEFAULT '';
+ALTER TABLE river_job ADD COLUMN at_once INTEGER;
+ALTER TABLE river_job ADD COLUMN starts INTEGER;
+ALTER TABLE river_job ADD COLUMN period_ms INTEGER;
+CREATE INDEX reflow_due ON river_job (queue, limit_key, priority, scheduled_at, id) WHERE state = 'available';
+CREATE INDEX reflow_busy ON river_job (limit_key) WHERE state = 'running' AND limit_key <> '';
+
+CREATE TABLE reflow_start (
+    limit_key TEXT NOT NULL,
+    serial INTEGER NOT NULL,
+    counts_until INTEGER NOT NULL,
+    PRIMARY KEY (limit_key, serial)
+) WITHOUT ROWID;

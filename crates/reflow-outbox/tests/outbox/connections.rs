@@ -49,6 +49,8 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
         ("a checkpoint", "INSERT INTO reflow_checkpoint"),
         ("reading checkpoints", "FROM reflow_checkpoint WHERE job"),
         ("an attempt's end", "AS is_last"),
+        ("a completion", "SET state = 'completed'"),
+        ("a look at the keys", "WITH RECURSIVE lane"),
         ("a commit", "COMMIT"),
         ("the heartbeat", "lease_ms <= 3"),
         ("a schedule", "SET last_tick = $3"),
@@ -124,8 +126,8 @@ async fn a_call_that_gets_no_answer_ends_and_its_connection_is_replaced() {
         let (outbox, id) = (Outbox::new(pool).await.unwrap(), db.send("").await);
         proxy.swallow_from(cue);
         let written = match cue {
-            "BEGIN" | "INSERT INTO" | "COMMIT" => outbox.enqueue(TEXT.job(String::new())).await.map(drop),
-            "cancel_attempted_at'" => outbox.cancel(id).await,
+            "INSERT INTO" => outbox.enqueue(TEXT.job(String::new())).await.map(drop),
+            "BEGIN" | "COMMIT" | "cancel_attempted_at'" => outbox.cancel(id).await,
             "DELETE" => outbox.delete(id).await,
             // A read is asked again, and a ping is no statement of the caller's.
             _ => {

@@ -30,6 +30,7 @@ mod faults;
 mod inputs;
 mod jobs;
 mod leases;
+mod limits;
 mod model;
 mod proxy;
 #[cfg(unix)]
@@ -38,4 +39,5 @@ mod signals;
 mod storage;
 mod support;
 mod upgrade;
+mod waits;
 mod workers;
