@@ -1,7 +1,7 @@
-//! The outbox beside the engine that it stands on.
+//! A long backlog, and checkpoints. `benches/durable` has the comparisons with other engines.
 //!
 //! `SERVICES=postgres scripts/test-services cargo bench -p reflow-outbox`. Arguments narrow it:
-//! `sqlite` or `postgres`, and any of `throughput`, `backlog` and `latency`.
+//! `sqlite` or `postgres`, and `backlog` or `checkpoints`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -9,20 +9,11 @@ use std::time::{Duration, Instant};
 
 use reflow_core::prelude::*;
 use reflow_outbox::{Filter, Kind, Outbox, Pool, Router, Status, durable};
-use riverqueue::{Client, JobArgs, QueueConfig, WorkOutcome, Workers};
-use serde::{Deserialize, Serialize};
 use sqlx::AssertSqlSafe;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
 
 const JOBS: usize = 20_000;
 const NUMBER: Kind<usize, usize> = Kind::new("number");
 const TEXT: Kind<String, String> = Kind::new("text");
-
-#[derive(Serialize, Deserialize, JobArgs)]
-#[river(kind = "number")]
-struct Number {
-    value: usize,
-}
 
 macro_rules! with_pool {
     ($either:expr, $pool:ident => $body:expr) => {
@@ -51,52 +42,6 @@ impl Bench {
         Outbox::open(&self.new_database().await).await.unwrap()
     }
 
-    /// River in a database that has only its own tables, 100 jobs at once.
-    async fn river(&self, tuned: bool) -> f64 {
-        let url = self.new_database().await;
-        let pool: Pool = if self.postgres.is_some() {
-            let pool = sqlx::PgPool::connect(&url).await.unwrap();
-            riverqueue::migrate::PostgresMigrator::new(pool.clone()).migrate_up().await.unwrap();
-            pool.into()
-        } else {
-            let file =
-                SqliteConnectOptions::new().filename(url).create_if_missing(true).journal_mode(SqliteJournalMode::Wal);
-            let pool = SqlitePoolOptions::new().max_connections(if tuned { 1 } else { 5 }).test_before_acquire(!tuned);
-            let pool = pool.connect_with(file).await.unwrap();
-            riverqueue::migrate::SqliteMigrator::new(pool.clone()).migrate_up().await.unwrap();
-            pool.into()
-        };
-        let (ran, mut workers) = (Arc::new(AtomicUsize::new(0)), Workers::new());
-        let count = ran.clone();
-        let work = move |_, _: riverqueue::Job<Number>| {
-            count.fetch_add(1, Relaxed);
-            async { Ok::<_, riverqueue::BoxError>(WorkOutcome::Complete) }
-        };
-        workers.add_fn(work).unwrap();
-        let mut queue = QueueConfig::new(100);
-        if tuned {
-            queue = queue
-                .with_fetch_cooldown(Duration::from_millis(1))
-                .with_fetch_poll_interval(Duration::from_millis(250));
-        }
-        let client =
-            with_pool!(&pool, pool => Client::builder(pool)).workers(workers).queue("default", queue).build().unwrap();
-        let began = Instant::now();
-        client.insert_many((0..JOBS).map(|value| Number { value })).await.unwrap();
-        let enqueued = JOBS as f64 / began.elapsed().as_secs_f64();
-
-        analyse(&pool).await;
-        let began = Instant::now();
-        let mut running = client.start().unwrap();
-        let rate = completion_rate(&pool, &ran, began).await;
-        running.stop().await.unwrap();
-        println!(
-            "  riverqueue, {:8} {rate:8.0} jobs/s; enqueues {enqueued:.0}/s",
-            if tuned { "tuned" } else { "defaults" }
-        );
-        rate
-    }
-
     /// The rate of the first `JOBS` of `backlog` jobs.
     async fn ours(&self, backlog: usize) -> f64 {
         let (outbox, began) = (self.outbox().await, Instant::now());
@@ -121,28 +66,6 @@ impl Bench {
         let find = median(20, async || outbox.job(outbox.find(&prefix).await.unwrap()).await.unwrap()).await;
         println!("    newest 50 in {list:.1?}; newest 50 completed in {done:.1?}; one by prefix in {find:.1?}");
         rate
-    }
-
-    async fn commit_to_start(&self) {
-        let outbox = self.outbox().await;
-        let (started, mut starts) = tokio::sync::mpsc::unbounded_channel();
-        let note = node(move |value| started.send(Instant::now()).map_or(0, |()| value));
-        let worker = outbox.worker(Router::new().route(NUMBER, note)).start().await.unwrap();
-        let mut times = Vec::new();
-        for value in 0..100 {
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(15..45))).await;
-            let committing = with_pool!(outbox.pool(), pool => {
-                let mut tx = pool.begin().await.unwrap();
-                outbox.enqueue_in(&mut tx, NUMBER.job(value)).await.unwrap();
-                let committing = Instant::now();
-                tx.commit().await.unwrap();
-                committing
-            });
-            times.push(starts.recv().await.unwrap() - committing);
-        }
-        worker.shutdown().await.unwrap();
-        times.sort();
-        println!("  commit to start: median {:.1?}, 95th percentile {:.1?}", times[50], times[95]);
     }
 
     async fn checkpoints(&self) {
@@ -215,21 +138,13 @@ async fn main() {
         let server = || std::env::var("REFLOW_TEST_POSTGRES_URL").expect("run this through scripts/test-services");
         let bench = Bench { postgres: (database == "postgres").then(server), folder: tempfile::tempdir().unwrap() };
         println!("{database}");
-        for part in chosen(&["throughput", "backlog", "latency"]) {
+        for part in chosen(&["backlog", "checkpoints"]) {
             match part {
-                "throughput" => {
-                    let (defaults, tuned, ours) =
-                        (bench.river(false).await, bench.river(true).await, bench.ours(JOBS).await);
-                    println!("  = {:.1} times its defaults, {:.2} times tuned", ours / defaults, ours / tuned);
-                }
                 "backlog" => {
                     let (usual, long) = (bench.ours(JOBS).await, bench.ours(10 * JOBS).await);
                     println!("  = {:.2} times the rate with ten times the backlog", long / usual);
                 }
-                _ => {
-                    bench.commit_to_start().await;
-                    bench.checkpoints().await;
-                }
+                _ => bench.checkpoints().await,
             }
         }
     }

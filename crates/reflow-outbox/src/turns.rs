@@ -60,20 +60,27 @@ impl<'a> Turn<'a> {
         }
 
         let lanes = self.lanes(link, next).await?;
-        let ready = || lanes.iter().filter(|lane| is_ready(lane));
-        let Some(priority) = ready().filter_map(|(_, priority, _)| *priority).min() else {
-            let soonest = lanes.iter().filter_map(|(_, _, delay)| *delay).min();
-            return Ok(Taken { jobs, again_in: soonest.map(duration) });
-        };
-        let first = ready().filter(|lane| lane.1 == Some(priority)).take(self.slots.min(LANES));
-        let mut keys = Vec::from_iter(first.map(|(key, ..)| key.clone()));
-        *next = keys.last().map(|key| after(key)).unwrap_or_default();
-        let (share, lanes) = (self.slots / keys.len(), keys.len());
-        keys.retain(|key| !key.is_empty());
+        let mut ready = Vec::from_iter(lanes.iter().filter(|lane| is_ready(lane)));
+        ready.sort_by_key(|(_, priority, _)| *priority);
+        for turn in ready.chunk_by(|a, b| a.1 == b.1).flat_map(|equals| equals.chunks(self.slots.min(LANES))) {
+            let jobs = self.take_from(link, turn).await?;
+            if let Some((last, ..)) = turn.last().filter(|_| !jobs.is_empty()) {
+                *next = after(last);
+                return Ok(Taken { jobs, again_in: Some(Duration::ZERO) });
+            }
+        }
+        // If any was ready, someone else had its key or its rows locked.
+        let soonest = lanes.iter().filter_map(|(_, _, delay)| *delay).map(|delay| if delay > 0 { delay } else { 10 });
+        Ok(Taken { jobs, again_in: soonest.min().map(duration) })
+    }
 
+    /// Shares the slots among lanes of one priority.
+    async fn take_from(&self, link: &mut Link, lanes: &[&Lane]) -> Result<Vec<Claimed>> {
+        let (share, priority) = (self.slots / lanes.len(), lanes[0].1.unwrap_or_default());
+        let keys = Vec::from_iter(lanes.iter().map(|(key, ..)| key.clone()).filter(|key| !key.is_empty()));
         let mut tx = link.begin().await?;
         let mut jobs = Vec::new();
-        if keys.len() < lanes {
+        if keys.len() < lanes.len() {
             jobs = self.claim_unlimited((&mut tx).into(), share, &format!("AND priority <= {priority}")).await?;
         }
         let keys = limits::lock(&mut tx, keys).await?;
@@ -87,8 +94,7 @@ impl<'a> Turn<'a> {
             jobs.extend(claimed);
         }
         tx.commit().await?;
-        // With nothing to show, someone else had the keys or the rows locked.
-        Ok(Taken { again_in: Some(Duration::from_millis(if jobs.is_empty() { 10 } else { 0 })), jobs })
+        Ok(jobs)
     }
 
     /// The lanes from `next` round to it again, or as far as it takes to find enough that are ready.

@@ -178,6 +178,23 @@ async fn limits_that_cannot_hold_are_refused(db: Db) {
     db.text(db.enqueue(job("").concurrency("key", u32::MAX).rate("key", u32::MAX, Duration::MAX)).await.unwrap()).await;
 }
 
+#[tokio::test]
+#[ignore = "needs scripts/test-services"]
+async fn a_job_that_someone_keeps_locked_holds_up_no_other_key() {
+    let db = Db::postgres().await;
+    let ids = db.enqueue_all([job("").concurrency("a", 1).priority(1), job("").concurrency("b", 1)]).await.unwrap();
+    let reflow_outbox::Pool::Postgres(pool) = db.pool() else { unreachable!() };
+    let mut tx = pool.begin().await.unwrap();
+    db.signal_in(&mut tx, ids[0], &Signal::named("any"), ()).await.unwrap();
+    let _worker = db.serve(echo()).await;
+    patiently(async {
+        assert_eq!(db.text(ids[1]).await, "");
+        tx.commit().await.unwrap();
+        assert_eq!(db.text(ids[0]).await, "");
+    })
+    .await;
+}
+
 on_both!(
     concurrency_holds_across_workers_queues_and_retries,
     jobs_that_wait_for_their_key_hold_no_slot,
