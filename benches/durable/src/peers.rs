@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use duroxide::providers::sqlite::SqliteProvider;
 use duroxide::runtime::registry::ActivityRegistry;
-use duroxide::runtime::{ObservabilityConfig, Runtime, RuntimeOptions};
+use duroxide::runtime::{Runtime, RuntimeOptions};
 use duroxide::{ActivityContext, Client, OrchestrationContext, OrchestrationRegistry, OrchestrationStatus};
 
 use crate::steps::{STEPS, rate};
@@ -23,15 +23,23 @@ pub async fn dbos(url: &str, callers: u64) -> f64 {
     dbos.launch().await.unwrap();
     let call = move |input| {
         let workflow = workflow.clone();
-        async move { workflow.run(input).await.unwrap() }
+        async move { Some(workflow.run(input).await.unwrap()) }
     };
     let rate = rate(callers, call).await;
     dbos.shutdown().await;
     rate
 }
 
-/// With the polling interval that its docs give for SQLite, and the concurrency of their example.
+/// With the polling interval that its docs give for SQLite. Its dispatchers fight over SQLite's lock, so that
+/// its default of two of each sort may be slower than one. The better of the two counts.
 pub async fn duroxide(file: &str, callers: u64) -> f64 {
+    // It would log each fight.
+    let _ = tracing::subscriber::set_global_default(tracing::subscriber::NoSubscriber::new());
+    let by_default = duroxide_with(2, file, callers).await;
+    by_default.max(duroxide_with(1, &format!("{file}-alone"), callers).await)
+}
+
+async fn duroxide_with(dispatchers: usize, file: &str, callers: u64) -> f64 {
     std::fs::File::create(file).unwrap();
     let store = Arc::new(SqliteProvider::new(&format!("sqlite:{file}"), None).await.unwrap());
     // It would not flush its commits.
@@ -51,10 +59,9 @@ pub async fn duroxide(file: &str, callers: u64) -> f64 {
         Ok(count)
     };
     let options = RuntimeOptions {
-        orchestration_concurrency: 4,
-        worker_concurrency: 8,
+        orchestration_concurrency: dispatchers,
+        worker_concurrency: dispatchers,
         dispatcher_min_poll_interval: Duration::from_millis(10),
-        observability: ObservabilityConfig { log_level: "error".into(), ..Default::default() },
         ..Default::default()
     };
     let activities = ActivityRegistry::builder().register("Add", add).build();
@@ -64,10 +71,10 @@ pub async fn duroxide(file: &str, callers: u64) -> f64 {
     let call = move |input: u64| {
         let (client, id) = (client.clone(), format!("count-{input}"));
         async move {
-            client.start_orchestration(&id, "Count", input.to_string()).await.unwrap();
-            match client.wait_for_orchestration(&id, Duration::from_secs(120)).await.unwrap() {
-                OrchestrationStatus::Completed { output, .. } => output.parse().unwrap(),
-                other => panic!("{other:?}"),
+            client.start_orchestration(&id, "Count", input.to_string()).await.ok()?;
+            match client.wait_for_orchestration(&id, Duration::from_secs(30)).await.ok()? {
+                OrchestrationStatus::Completed { output, .. } => output.parse().ok(),
+                _ => None,
             }
         }
     };

@@ -11,8 +11,9 @@ use crate::{Server, peers, report};
 pub const STEPS: u64 = 10;
 const COUNT: Kind<u64, u64> = Kind::new("count");
 
-/// Workflows a second, while each caller starts one after another. The first second is not counted.
-pub async fn rate<F: Future<Output = u64> + Send>(
+/// Workflows a second, while each caller starts one after another. The first second is not counted,
+/// nor is a workflow that fails.
+pub async fn rate<F: Future<Output = Option<u64>> + Send>(
     callers: u64,
     call: impl Fn(u64) -> F + Send + Sync + 'static,
 ) -> f64 {
@@ -21,26 +22,33 @@ pub async fn rate<F: Future<Output = u64> + Send>(
     let caller = |number: u64| {
         let call = call.clone();
         tokio::spawn(async move {
-            let (mut done, mut input) = (0.0, number << 32);
+            let (mut done, mut failed, mut input) = (0.0, 0, number << 32);
             while let began = Instant::now()
                 && began < until
             {
-                assert_eq!(call(input).await, input + STEPS);
+                input += 1;
+                let Some(output) = call(input).await else {
+                    failed += 1;
+                    continue;
+                };
+                assert_eq!(output, input + STEPS);
                 // One that reaches outside the time counts in part.
                 let ended = Instant::now();
                 done += ended.min(until).saturating_duration_since(began.max(from)).div_duration_f64(ended - began);
-                input += 1;
             }
-            done
+            (done, failed)
         })
     };
     let done = futures::future::try_join_all((0..callers).map(caller)).await.unwrap();
-    done.iter().sum::<f64>() / (until - from).as_secs_f64()
+    if let failed @ 1.. = done.iter().map(|(_, failed)| failed).sum::<u32>() {
+        println!("  ({failed} of the peer's workflows failed)");
+    }
+    done.iter().map(|(done, _)| done).sum::<f64>() / (until - from).as_secs_f64()
 }
 
 fn router() -> Router {
     let step = |number| durable(format!("step {number}"), node(|count: u64| count + 1)).boxed();
-    Router::new().route(COUNT, pipeline(Vec::from_iter((0..STEPS).map(step))))
+    Router::new().route(COUNT, pipeline("steps", Vec::from_iter((0..STEPS).map(step))))
 }
 
 async fn queued(server: &Server, callers: u64) -> f64 {
@@ -50,7 +58,7 @@ async fn queued(server: &Server, callers: u64) -> f64 {
         let outbox = outbox.clone();
         async move {
             let id = outbox.enqueue(COUNT.job(input)).await.unwrap();
-            outbox.wait(id).await.unwrap().output(COUNT).unwrap().value
+            Some(outbox.wait(id).await.unwrap().output(COUNT).unwrap().value)
         }
     };
     let rate = rate(callers, call).await;
@@ -64,7 +72,7 @@ async fn in_own_process(server: &Server) -> f64 {
         let (outbox, router) = (outbox.clone(), router.clone());
         async move {
             let job = outbox.enqueue_and_run(COUNT.job(input), &router, std::future::pending::<()>()).await;
-            job.unwrap().output(COUNT).unwrap().value
+            Some(job.unwrap().output(COUNT).unwrap().value)
         }
     };
     rate(1, call).await

@@ -13,6 +13,7 @@ mod fetch;
 mod heartbeat;
 mod inbox;
 mod insert;
+mod intake;
 mod job;
 mod journal;
 mod key;

@@ -4,12 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool};
+use sqlx::{ConnectOptions, Connection};
 
+use crate::batch::SMALL;
 use crate::bells::Bells;
 use crate::error::{OutboxError, Result};
+use crate::intake::Intake;
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
 use crate::link::bounded;
@@ -22,6 +24,7 @@ pub struct Outbox {
     pub(crate) pool: Pool,
     pub(crate) river: riverqueue::Client,
     pub(crate) bells: Arc<Bells>,
+    pub(crate) intake: Arc<Intake>,
 }
 
 impl Outbox {
@@ -36,7 +39,7 @@ impl Outbox {
                 let options = location.parse::<PgConnectOptions>()?.extra_float_digits(None);
                 // A pool would retry a refused connection for 30 seconds, and then not say why.
                 bounded(async { options.connect().await?.close().await }).await??;
-                return Self::new(PgPool::connect_lazy_with(options)).await;
+                return Self::new(seldom_pinging().connect_lazy_with(options)).await;
             }
             Some("sqlite") => location.parse()?,
             // The rest of a URL may hold a password.
@@ -65,7 +68,7 @@ impl Outbox {
         let pool = pool.into();
         migrate(&pool).await?;
         let bells = Bells::of(&pool).await?;
-        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, bells, pool })
+        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, bells, intake: Arc::default(), pool })
     }
 
     /// The pool, for transactions and tables of your own.
@@ -75,7 +78,12 @@ impl Outbox {
 
     /// Enqueues a job at once.
     pub async fn enqueue(&self, job: NewJob) -> Result<JobId> {
-        Ok(self.enqueue_all([job]).await?[0])
+        let job = job.check()?.issue();
+        // One with a key may have to wait for somebody's transaction, and would hold up the others.
+        if job.args.key.is_none() && job.args.input.len() <= SMALL {
+            return self.enqueue_in_company(job).await;
+        }
+        Ok(self.insert_now(&[job]).await?[0].id)
     }
 
     /// Enqueues all of the jobs or none, and returns their ids in order.
@@ -101,6 +109,18 @@ impl Outbox {
         let jobs = check_all(jobs)?;
         self.insert(tx.into(), jobs).await
     }
+}
+
+/// A connection is pinged when it comes back to its pool. If that was a moment ago, once is enough.
+fn seldom_pinging() -> PgPoolOptions {
+    PgPoolOptions::new().test_before_acquire(false).before_acquire(|connection, seen| {
+        Box::pin(async move {
+            if seen.idle_for > Duration::from_millis(50) {
+                connection.ping().await?;
+            }
+            Ok(true)
+        })
+    })
 }
 
 fn check_all(jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<CheckedJob>> {

@@ -8,7 +8,7 @@ use crate::error::{OutboxError, Result};
 use crate::job::{Job, JobId, Status};
 use crate::lease::{CANCEL_ASKED, LAPSED};
 use crate::outbox::Outbox;
-use crate::sql::{On, Sql, sql};
+use crate::sql::{On, Pool, Sql, sql};
 
 pub(crate) const JOBS: &str = "river_job JOIN reflow_job ON job = id";
 
@@ -178,6 +178,13 @@ impl Outbox {
     pub async fn job(&self, id: JobId) -> Result<Job> {
         let row: Option<Row> = Row::select("WHERE uuid = $1").text(id.to_string()).first(&self.pool).await?;
         row.ok_or_else(|| OutboxError::NotFound(id.to_string()))?.into_job()
+    }
+
+    /// Reads those of the jobs that are stored, and whose records decode.
+    pub(crate) async fn jobs(pool: &Pool, ids: &[JobId]) -> Result<Vec<Job>> {
+        let select = Row::select("WHERE uuid {one_of} SELECT r ->> 0 FROM {rows $1}))");
+        let rows: Vec<Row> = select.rows(ids.iter().map(|id| [id])).all(pool).await?;
+        Ok(rows.into_iter().filter_map(|row| row.into_job().ok()).collect())
     }
 
     /// The id of the one job whose id starts with `prefix`.

@@ -60,6 +60,9 @@ impl<'a> Turn<'a> {
         }
 
         let lanes = self.lanes(link, next).await?;
+        if lanes.is_empty() {
+            next.clear();
+        }
         let mut ready = Vec::from_iter(lanes.iter().filter(|lane| is_ready(lane)));
         ready.sort_by_key(|(_, priority, _)| *priority);
         for turn in ready.chunk_by(|a, b| a.1 == b.1).flat_map(|equals| equals.chunks(self.slots.min(LANES))) {

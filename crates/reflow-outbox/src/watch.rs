@@ -4,12 +4,11 @@
 //! that is in this process, or else by Postgres. One task asks after all awaited jobs at once, for
 //! the ends that nobody tells of.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::future::pending;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use serde_json::json;
 use sqlx::postgres::PgListener;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -38,8 +37,10 @@ pub(crate) struct Waiters {
 
 #[derive(Default)]
 struct State {
-    /// Dropping a sender wakes the job's callers.
-    jobs: HashMap<JobId, watch::Sender<()>>,
+    /// Dropping a sender has the job's callers read it for themselves.
+    jobs: HashMap<JobId, watch::Sender<Option<Job>>>,
+    /// Those that may have ended.
+    unread: HashSet<JobId>,
     unasked: Vec<JobId>,
     is_watched: bool,
 }
@@ -49,9 +50,28 @@ impl Waiters {
         lock(&self.state).jobs.contains_key(&id)
     }
 
-    /// Has the job's callers read it.
+    /// Has the job read for its callers.
     pub(crate) fn wake(&self, id: JobId) {
-        lock(&self.state).jobs.remove(&id);
+        let mut state = lock(&self.state);
+        if state.jobs.contains_key(&id) && state.unread.insert(id) {
+            self.nudge.notify_one();
+        }
+    }
+
+    /// Hands the jobs that have ended to their callers.
+    async fn read(&self, pool: &Pool) -> Result<()> {
+        let unread = Vec::from_iter(std::mem::take(&mut lock(&self.state).unread));
+        for ids in unread.chunks(100) {
+            // Taken first, so that one who comes later is not given what was read before it came.
+            let mut callers = HashMap::new();
+            callers.extend(ids.iter().filter_map(|id| lock(&self.state).jobs.remove_entry(id)));
+            for job in Outbox::jobs(pool, ids).await? {
+                if let Some(callers) = callers.remove(&job.id) {
+                    callers.send_replace(Some(job));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Forgets the jobs whose callers have all given up, and returns the rest.
@@ -70,7 +90,7 @@ impl Waiters {
                     (SELECT {} IN ('completed', 'dead', 'cancelled') FROM {JOBS} WHERE uuid = r ->> 0), TRUE)",
                 status()
             ));
-            for (id,) in over.rows(ids.iter().map(|id| json!([id]))).all::<(String,)>(pool).await? {
+            for (id,) in over.rows(ids.iter().map(|id| [id])).all::<(String,)>(pool).await? {
                 self.wake(id.parse()?);
             }
         }
@@ -118,6 +138,7 @@ impl Watcher {
         loop {
             let (due, mut is_idle) = (Instant::now() + rest, true);
             while Instant::now() < due && timeout_at(due, waiters.nudge.notified()).await.is_ok() {
+                waiters.read(&self.pool).await?;
                 let unasked = std::mem::take(&mut lock(&waiters.state).unasked);
                 waiters.ask(&self.pool, &unasked).await?;
                 is_idle = false;
@@ -137,6 +158,8 @@ impl Watcher {
         let mut listener = bounded(PgListener::connect_with(&own)).await??;
         bounded(listener.listen("reflow_ended")).await??;
         loop {
+            bounded(sqlx::query("SELECT pg_advisory_lock_shared(hashtext('reflow_ended'))").execute(&mut listener))
+                .await??;
             // Nobody was listening until now.
             waiters.ask(&self.pool, &waiters.awaited()).await?;
             loop {
@@ -156,8 +179,11 @@ impl Outbox {
     /// Waits until a job is completed, dead or cancelled, wherever it runs. Any number of callers may wait.
     pub async fn wait(&self, id: JobId) -> Result<Job> {
         loop {
-            let _ = self.watch(id).changed().await;
-            let job = self.job(id).await?;
+            let told = self.watch(id).wait_for(Option::is_some).await.ok().and_then(|job| job.clone());
+            let job = match told {
+                Some(job) => job,
+                None => self.job(id).await?,
+            };
             // It may just have been sent again.
             if job.status.is_finished() {
                 return Ok(job);
@@ -165,7 +191,7 @@ impl Outbox {
         }
     }
 
-    fn watch(&self, id: JobId) -> watch::Receiver<()> {
+    fn watch(&self, id: JobId) -> watch::Receiver<Option<Job>> {
         let waiters = &self.bells.waiters;
         let (end, is_watched) = {
             let mut state = lock(&waiters.state);

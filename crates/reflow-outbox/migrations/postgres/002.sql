@@ -34,9 +34,11 @@ CREATE TABLE reflow_start (
     PRIMARY KEY (limit_key, serial)
 );
 
--- Tells those who wait, whoever ends the job: see watch.rs.
+-- Tells those who wait, whoever ends the job: see watch.rs. Listeners share an advisory lock, so the
+-- work is spared while there are none. One that arrives waits for the transactions that did not tell.
 CREATE FUNCTION reflow_tell() RETURNS trigger LANGUAGE plpgsql AS
 'BEGIN PERFORM pg_notify(''reflow_ended'', NEW.args ->> ''uuid''); RETURN NULL; END';
 CREATE TRIGGER reflow_ended AFTER UPDATE OF state ON river_job FOR EACH ROW
-WHEN (NEW.finalized_at IS NOT NULL AND OLD.finalized_at IS NULL)
+WHEN (CASE WHEN NEW.finalized_at IS NOT NULL AND OLD.finalized_at IS NULL
+    THEN NOT pg_try_advisory_xact_lock(hashtext('reflow_ended')) END)
 EXECUTE FUNCTION reflow_tell();

@@ -63,12 +63,19 @@ async fn a_caller_outlives_the_runtime_of_one_that_waited_first(db: Db) {
 
 #[tokio::test]
 #[ignore = "needs scripts/test-services"]
-async fn postgres_tells_of_each_end() {
+async fn postgres_tells_of_an_end_while_someone_waits() {
     let db = Db::postgres().await;
     let mut listener = sqlx::postgres::PgListener::connect(&db.url).await.unwrap();
     listener.listen("reflow_ended").await.unwrap();
-    let (_worker, id) = (db.serve(echo()).await, db.send("").await);
-    patiently(async { assert_eq!(listener.recv().await.unwrap().payload(), id.to_string()) }).await;
+    let id = db.send("").await;
+    let locks = "pg_locks JOIN pg_database ON oid = database
+        WHERE locktype = 'advisory' AND granted AND datname = current_database()";
+    let end = async {
+        eventually(async || db.count(locks).await == 1).await;
+        Outbox::open(&db.url).await.unwrap().cancel(id).await.unwrap();
+        assert_eq!(listener.recv().await.unwrap().payload(), id.to_string());
+    };
+    patiently(async { _ = tokio::join!(db.wait(id), end) }).await;
 }
 
 async fn a_caller_runs_its_own_job_and_a_worker_goes_on_from_a_failure(db: Db) {
@@ -96,7 +103,23 @@ async fn a_worker_takes_over_from_a_caller_that_crashed(db: Db) {
     assert_eq!(db.text(db.all().await[0].id).await, "a1");
 }
 
+async fn callers_that_enqueue_together_each_get_their_own_job(db: Db) {
+    let job = |number: usize| TEXT.job(number.to_string()).priority(if number == 7 { 0 } else { 2 });
+    let ids = futures::future::join_all((0..200).map(|number| db.enqueue(job(number)))).await;
+    for (number, id) in ids.into_iter().enumerate().filter(|(number, _)| *number != 7) {
+        assert_eq!(db.job(id.unwrap()).await.unwrap().input(TEXT).unwrap().value, number.to_string());
+    }
+    assert_eq!(db.count("river_job").await, 199);
+
+    db.execute("ALTER TABLE reflow_job RENAME TO elsewhere").await;
+    for refused in futures::future::join_all((0..5).map(|number| db.enqueue(job(number)))).await {
+        assert!(refused.unwrap_err().to_string().contains("reflow_job"));
+    }
+    assert_eq!(db.count("river_job").await, 199);
+}
+
 on_both!(
+    callers_that_enqueue_together_each_get_their_own_job,
     many_callers_on_one_connection_all_hear,
     a_caller_hears_of_an_end_that_no_worker_made,
     a_caller_outlives_the_runtime_of_one_that_waited_first,
