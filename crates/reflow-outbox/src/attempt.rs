@@ -13,6 +13,7 @@ use crate::batch::SMALL;
 use crate::bells::Bells;
 use crate::codec::{decode, duration};
 use crate::error::{OutboxError, Result};
+use crate::fetch::Fetcher;
 use crate::heartbeat::{Beating, Heartbeat};
 use crate::job::{Job, JobId, Status};
 use crate::journal::{Halt, Journal};
@@ -44,6 +45,8 @@ pub(crate) struct Runner {
     pub quarantine: Quarantine,
     /// None outside a worker, where there is nobody to leave a job to.
     pub leaver: Option<Leaver>,
+    /// What fills a worker's slots.
+    pub fetcher: Option<Fetcher>,
     /// Cancelled when this process is told to stop.
     pub stopping: CancellationToken,
 }
@@ -209,6 +212,7 @@ impl Outbox {
             bells: self.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: None,
+            fetcher: None,
             stopping: CancellationToken::new(),
         })
     }

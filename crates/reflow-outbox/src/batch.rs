@@ -1,12 +1,13 @@
 //! The two writes that busy workers make most, each as one statement for many jobs.
 
 use std::collections::{HashMap, HashSet};
+use std::pin::Pin;
 use std::time::Duration;
 
 use serde_json::Value;
 use sqlx::Result;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, Sleep, sleep};
 
 use crate::lease::Lease;
 use crate::link::Link;
@@ -23,23 +24,32 @@ const IS_CLAIM: &str = "id = {int 0} AND {millis attempted_at} = {int 1}";
 pub(crate) struct Desk {
     pub pool: Pool,
     kept: tokio::sync::Mutex<Option<(Link, Instant)>>,
+    /// Putting off a timer is cheap, where a new one wakes the runtime's driver.
+    lull: Pin<Box<Sleep>>,
 }
 
 impl Desk {
-    const LULL: Duration = Duration::from_millis(2);
+    const LULL: Duration = Duration::from_millis(5);
     /// Then anyone who waits for the pool has a turn.
     const LONGEST: Duration = Duration::from_millis(100);
 
     pub(crate) fn new(pool: Pool) -> Self {
-        Self { pool, kept: None.into() }
+        Self { pool, kept: None.into(), lull: Box::pin(sleep(Duration::ZERO)) }
     }
 
     /// The orders that are waiting, once there are any. `None` when no more can come.
     pub(crate) async fn next<T>(&mut self, orders: &mut UnboundedReceiver<T>) -> Option<Vec<T>> {
         let (kept, mut batch) = (self.kept.get_mut(), Vec::new());
         kept.take_if(|(link, since)| matches!(link, Link::Sqlite(_)) || since.elapsed() > Self::LONGEST);
-        if kept.is_none() || timeout(Self::LULL, orders.recv_many(&mut batch, BATCH)).await.is_err() {
-            *kept = None;
+        if kept.is_some() {
+            self.lull.as_mut().reset(Instant::now() + Self::LULL);
+            tokio::select! {
+                biased;
+                _ = orders.recv_many(&mut batch, BATCH) => {}
+                () = &mut self.lull => *kept = None,
+            }
+        }
+        if batch.is_empty() {
             orders.recv_many(&mut batch, BATCH).await;
         }
         (!batch.is_empty()).then_some(batch)

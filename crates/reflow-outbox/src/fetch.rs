@@ -4,7 +4,8 @@
 //! left to others. So River runs ours. The seam for that is outside River's stable API: it holds for
 //! the one version that we pin, and no other file uses it.
 
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use riverqueue::__private::{
     ClaimedJob, ClientBuilderExt, Pilot, PilotError, PilotProducer, ProducerClaimContext, ProducerClaimNext,
     ProducerStartContext, SQLITE_JOB_COLUMNS, claimed_postgres_job, claimed_sqlite_job, postgres_job_projection,
 };
-use riverqueue::{Client, ClientBuilder, QUEUE_NUM_WORKERS_MAX, QueueConfig};
+use riverqueue::{Client, ClientBuilder, JobRow, QUEUE_NUM_WORKERS_MAX, QueueConfig};
 use sqlx::FromRow;
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
@@ -22,7 +23,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::bells::{Bell, Bells, lock};
 use crate::codec::millis;
-use crate::lease::Leaver;
+use crate::lease::{Lease, Leaver};
 use crate::link::SILENCE;
 use crate::sql::Pool;
 use crate::turns::{Taken, Turn};
@@ -42,6 +43,11 @@ pub(crate) struct Fetcher {
 struct Queue {
     name: String,
     config: QueueConfig,
+    concurrency: usize,
+    /// The attempts that have a slot. River would count those that ended while it rested.
+    busy: Mutex<HashSet<Lease>>,
+    /// Whether the latest fetch ran out of slots.
+    is_full: AtomicBool,
     /// Seconds since River last asked for jobs.
     quiet: AtomicI32,
     bell: Bell,
@@ -49,6 +55,18 @@ struct Queue {
     alarm: watch::Sender<Option<Instant>>,
     /// The key whose turn it is.
     next: Mutex<String>,
+}
+
+/// Free once it is dropped.
+pub(crate) struct Slot<'a> {
+    queue: &'a Queue,
+    lease: Lease,
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        lock(&self.queue.busy).remove(&self.lease);
+    }
 }
 
 impl Fetcher {
@@ -59,10 +77,11 @@ impl Fetcher {
         queues: impl IntoIterator<Item = (String, usize)>,
     ) -> Self {
         let queue = |(name, concurrency): (String, usize)| {
-            // With a slot that we never fill, River keeps asking, and so shows that it is alive.
-            let config = QueueConfig::new((concurrency + 1).min(QUEUE_NUM_WORKERS_MAX));
-            let (quiet, alarm, next) = Default::default();
-            Queue { bell: bells.bell(&name), name, config: config.with_fetch_poll_interval(POLL), quiet, alarm, next }
+            // With slots that we never fill, River keeps asking, and so shows that it is alive.
+            let config = QueueConfig::new((2 * concurrency + 1).min(QUEUE_NUM_WORKERS_MAX));
+            let (bell, config) = (bells.bell(&name), config.with_fetch_poll_interval(POLL));
+            let (busy, is_full, quiet, alarm, next) = Default::default();
+            Queue { name, config, concurrency, busy, is_full, quiet, bell, alarm, next }
         };
         let columns = match pool {
             Pool::Sqlite(_) => SQLITE_JOB_COLUMNS.into(),
@@ -74,6 +93,15 @@ impl Fetcher {
     pub(crate) fn install(&self, river: ClientBuilder) -> ClientBuilder {
         let river = river.pilot(self.clone());
         self.queues.iter().fold(river, |river, queue| river.queue(&queue.name, queue.config.clone()))
+    }
+
+    fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.iter().find(|queue| queue.name == name)
+    }
+
+    /// The slot of a job that was claimed.
+    pub(crate) fn slot(&self, job: &JobRow) -> Option<Slot<'_>> {
+        Some(Slot { queue: self.queue(&job.queue)?, lease: lease(job) })
     }
 
     /// Between fetches River may read a queue's settings, with no time limit. Only stopping the queue
@@ -122,19 +150,22 @@ impl Fetcher {
     }
 
     async fn fetch(&self, queue: &Queue, asked: &ProducerClaimContext<'_>) -> sqlx::Result<Vec<Claimed>> {
-        let slots = asked.limit.saturating_sub(1);
-        if slots == 0 {
-            return Ok(Vec::new());
-        }
-        let turn = Turn { queue: asked.queue, me: self.me, client: asked.client_id, columns: &self.columns, slots };
         let take = async || {
+            let slots = queue.concurrency.saturating_sub(lock(&queue.busy).len()).min(asked.limit.saturating_sub(1));
+            queue.is_full.store(slots == 0, Relaxed);
+            if slots == 0 {
+                return Ok(Taken::default());
+            }
+            let turn = Turn { queue: asked.queue, me: self.me, client: asked.client_id, columns: &self.columns, slots };
             let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else {
                 return Ok(Taken::default());
             };
             let mut next = lock(&queue.next).clone();
-            let taken = turn.take(&mut link?, &mut next).await;
+            let taken = turn.take(&mut link?, &mut next).await?;
             *lock(&queue.next) = next;
-            taken
+            lock(&queue.busy).extend(taken.jobs.iter().filter_map(Claimed::lease));
+            queue.is_full.store(taken.jobs.len() == slots, Relaxed);
+            sqlx::Result::Ok(taken)
         };
         let mut bell = queue.bell.clone();
         let rung = *bell.borrow_and_update();
@@ -142,6 +173,7 @@ impl Fetcher {
         if let Some(until) = rung.map(|rung| rung + LINGER).filter(|until| *until > Instant::now())
             && taken.jobs.is_empty()
             && taken.again_in.is_none()
+            && !queue.is_full.load(Relaxed)
             && let Ok(Ok(())) = timeout_at(until, bell.changed()).await
         {
             taken = take().await?;
@@ -166,12 +198,21 @@ impl PilotProducer for Fetcher {
         true
     }
 
+    fn job_finished(&self, job: &JobRow) {
+        // The slot is still taken if River could not start the attempt.
+        let Some(queue) = self.slot(job).map(|slot| slot.queue) else { return };
+        // River does not ask again for the sake of jobs that ended during a fetch.
+        if queue.is_full.swap(false, Relaxed) {
+            queue.alarm.send_replace(Some(Instant::now()));
+        }
+    }
+
     async fn claim(
         &self,
         asked: ProducerClaimContext<'_>,
         _: ProducerClaimNext<'_>,
     ) -> Result<Vec<ClaimedJob>, PilotError> {
-        let queue = self.queues.iter().find(|queue| queue.name == asked.queue).ok_or("not a queue of this worker")?;
+        let queue = self.queue(asked.queue).ok_or("not a queue of this worker")?;
         // A fetch has limits of its own.
         queue.quiet.store(i32::MIN, Relaxed);
         let claimed = self.fetch(queue, &asked).await;
@@ -183,9 +224,13 @@ impl PilotProducer for Fetcher {
 pub(crate) struct Claimed(ClaimedJob);
 
 impl Claimed {
-    pub(crate) fn id(&self) -> Option<i64> {
-        self.0.job().map(|job| job.id)
+    pub(crate) fn lease(&self) -> Option<Lease> {
+        self.0.job().map(lease)
     }
+}
+
+pub(crate) fn lease(job: &JobRow) -> Lease {
+    Lease { job: job.id, token: job.attempted_at.unwrap_or_default().as_millisecond() }
 }
 
 impl FromRow<'_, SqliteRow> for Claimed {

@@ -43,9 +43,8 @@ pub(crate) struct Write {
 impl Write {
     /// Whether it can share a statement with others.
     fn is_plain(&self) -> bool {
-        matches!(self, Self { takes: None, returns: None, frees: None, lines: None, .. })
-            && self.voids.is_empty()
-            && self.entries.iter().map(|entry| entry.json.len()).sum::<usize>() <= SMALL
+        let Self { entries, voids, takes: None, returns: None, frees: None, lines: None } = self else { return false };
+        voids.is_empty() && entries.iter().map(|entry| entry.json.len()).sum::<usize>() <= SMALL
     }
 }
 

@@ -56,7 +56,7 @@ impl<'a> Turn<'a> {
         let no_keys = format!("AND NOT EXISTS (SELECT 1 FROM river_job {WAITING} AND limit_key > '')");
         let jobs = self.claim_unlimited(link.into(), self.slots, &no_keys).await?;
         if !jobs.is_empty() {
-            return Ok(Taken { again_in: (jobs.len() == self.slots).then_some(Duration::ZERO), jobs });
+            return Ok(Taken { jobs, again_in: None });
         }
 
         let lanes = self.lanes(link, next).await?;
@@ -92,7 +92,7 @@ impl<'a> Turn<'a> {
             let claim = self.claim("WHERE id {in $5} AND {is available}").ints(allowed.iter().map(|(job, _)| *job));
             let claimed: Vec<Claimed> = claim.all(&mut tx).await?;
             if allowed.iter().any(|(_, has_rate)| *has_rate) {
-                limits::count_starts(&mut tx, claimed.iter().filter_map(Claimed::id)).await?;
+                limits::count_starts(&mut tx, claimed.iter().filter_map(|job| Some(job.lease()?.job))).await?;
             }
             jobs.extend(claimed);
         }

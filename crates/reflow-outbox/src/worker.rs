@@ -13,10 +13,10 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
 use crate::error::{OutboxError, Result};
-use crate::fetch::{Fetcher, POLL};
+use crate::fetch::{Fetcher, POLL, lease};
 use crate::heartbeat::Heartbeat;
 use crate::kind::{Args, DEFAULT_QUEUE, NewJob, check_queue};
-use crate::lease::{CRASHES, ENDED_BY, Lease, Leaver, Next, OUTCOME};
+use crate::lease::{CRASHES, ENDED_BY, Leaver, Next, OUTCOME};
 use crate::limits::forget_old_starts;
 use crate::link::{SILENCE, no_answer};
 use crate::outbox::Outbox;
@@ -124,6 +124,7 @@ impl WorkerOptions {
 
         let [pool, rivers_pool] = pools(&outbox.pool);
         let (leaver, stopping) = (Leaver::new(leave_for), CancellationToken::new());
+        let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
         let runner = Runner {
             router,
             heartbeat: Heartbeat::start(&pool, true)?,
@@ -131,11 +132,11 @@ impl WorkerOptions {
             bells: outbox.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: Some(leaver),
+            fetcher: Some(fetcher.clone()),
             stopping: stopping.clone(),
         };
         let mut workers = Workers::new();
         workers.add(runner).map_err(OutboxError::river)?;
-        let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
         let river = rivers_pool.river().workers(workers).without_job_timeout().maintenance(maintenance());
         let client = fetcher.install(river).build().map_err(OutboxError::river)?;
 
@@ -200,7 +201,7 @@ impl riverqueue::Worker<Args> for Runner {
         // No attempt has this token, so the fence drops whatever River writes, until we sign it.
         river.metadata_set(ENDED_BY, 0)?;
         let riverqueue::Job { args, row, .. } = job;
-        let lease = Lease { job: row.id, token: row.attempted_at.unwrap_or_default().as_millisecond() };
+        let (lease, _slot) = (lease(&row), self.fetcher.as_ref().and_then(|fetcher| fetcher.slot(&row)));
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
         let (id, limited_in) = (args.uuid, args.limited.then(|| row.queue.clone()));
