@@ -28,8 +28,16 @@ mod manual {
     #[doc = include_str!("../docs/limits.md")]
     mod limits {}
 
+    #[cfg(feature = "outbox")]
+    #[doc = include_str!("../docs/cache.md")]
+    mod cache {}
+
     #[doc = include_str!("../docs/observing.md")]
     mod observing {}
+
+    #[cfg(feature = "full")]
+    #[doc = include_str!("../docs/trace-page.md")]
+    mod trace_page {}
 
     #[doc = include_str!("../docs/go-reflow.md")]
     mod go_reflow {}

@@ -29,7 +29,8 @@
 //! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
 //! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
 //! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
-//! | `journal` | no | Steps that are done once: what checkpoints, waits and caches stand on |
+//! | `journal` | no | `Cache`, and steps that are done once: what checkpoints and waits stand on |
+//! | `html` | no | `Trace::to_html`: a trace as a page to open in a browser |
 //! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
 //! | `tracing` | no | A `tracing` span for every step |
 
@@ -45,6 +46,8 @@ mod executor;
 mod ext;
 mod failure;
 mod hint;
+#[cfg(feature = "html")]
+mod html;
 #[cfg(feature = "http")]
 mod http;
 mod journal;
@@ -88,6 +91,10 @@ pub use executor::MAX_DEPTH;
 pub use ext::NodeExt;
 pub use failure::Failure;
 pub use hint::Hint;
+#[cfg(feature = "html")]
+pub use html::TracePage;
+#[cfg(feature = "journal")]
+pub use journal::Cache;
 pub use journal::{Choice, Fate, Fingerprint, Journal, Question, Recalled, Wait};
 pub use name::Name;
 pub use node::{Node, Role, Settled};
@@ -106,13 +113,15 @@ pub use stream::{
 #[cfg(feature = "tokio")]
 pub use stream::{batch, try_unbatch, unbatch};
 pub use tool::{Tool, tool_node};
-pub use trace::{Attribute, Status, Step, StepKind, Trace, Usage};
+pub use trace::{Attribute, Cost, Status, Step, StepKind, Trace, Usage};
 pub use wrapper::Wrapper;
 
 /// What most graphs need: `use reflow_core::prelude::*;`.
 ///
 /// Its `Result` takes a second type as the standard one does, so it can stand in for it.
 pub mod prelude {
+    #[cfg(feature = "journal")]
+    pub use crate::Cache;
     #[cfg(feature = "limit")]
     pub use crate::Limit;
     #[cfg(feature = "tower")]

@@ -5,6 +5,7 @@ mod attempt;
 mod batch;
 mod bells;
 mod book;
+mod cache;
 mod codec;
 mod durable;
 mod entry;
@@ -40,6 +41,7 @@ mod watch;
 mod worker;
 
 pub use admin::Resend;
+pub use cache::{cache_on, open_cache};
 pub use codec::Payload;
 pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_id};
 pub use error::OutboxError;
