@@ -150,7 +150,7 @@ impl Fetcher {
     }
 
     async fn fetch(&self, queue: &Queue, asked: &ProducerClaimContext<'_>) -> sqlx::Result<Vec<Claimed>> {
-        let take = async || {
+        let take = async || -> sqlx::Result<Taken> {
             let slots = queue.concurrency.saturating_sub(lock(&queue.busy).len()).min(asked.limit.saturating_sub(1));
             queue.is_full.store(slots == 0, Relaxed);
             if slots == 0 {
@@ -165,7 +165,7 @@ impl Fetcher {
             *lock(&queue.next) = next;
             lock(&queue.busy).extend(taken.jobs.iter().filter_map(Claimed::lease));
             queue.is_full.store(taken.jobs.len() == slots, Relaxed);
-            sqlx::Result::Ok(taken)
+            Ok(taken)
         };
         let mut bell = queue.bell.clone();
         let rung = *bell.borrow_and_update();
