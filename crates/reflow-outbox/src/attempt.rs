@@ -10,7 +10,6 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::batch::SMALL;
-use crate::bells::Bells;
 use crate::codec::{decode, duration};
 use crate::error::{OutboxError, Result};
 use crate::fetch::Fetcher;
@@ -35,13 +34,15 @@ pub(crate) struct Claim {
     pub first: bool,
     /// How many attempts in a row ended with their process.
     pub crashes: i64,
+    /// Whether the job is winding down: see ending.rs.
+    pub is_ending: bool,
 }
 
 pub(crate) struct Runner {
     pub router: Router,
+    pub outbox: Outbox,
     pub heartbeat: Heartbeat,
     pub scribe: Scribe,
-    pub bells: Arc<Bells>,
     pub quarantine: Quarantine,
     /// None outside a worker, where there is nobody to leave a job to.
     pub leaver: Option<Leaver>,
@@ -56,6 +57,7 @@ pub(crate) struct Ended<'a> {
     pub next: Next,
     pub outcome: Outcome,
     id: JobId,
+    is_child: bool,
     lease: Lease,
     runner: &'a Runner,
     _beating: Beating<'a>,
@@ -63,19 +65,20 @@ pub(crate) struct Ended<'a> {
 
 impl Ended<'_> {
     pub(crate) async fn record(self) -> Result<()> {
-        let Runner { scribe, leaver, bells, .. } = self.runner;
+        let Runner { scribe, leaver, outbox, .. } = self.runner;
         if self.is_plain() {
             scribe.complete(self.lease, self.lease.completion(&self.outcome)).await.map_err(OutboxError::database)?;
         } else {
             persist(|| self.lease.end(&scribe.pool, &self.next, &self.outcome, *leaver)).await?;
         }
-        bells.waiters.wake(self.id);
+        outbox.bells.waiters.wake(self.id);
         Ok(())
     }
 
     /// Whether the end changes only the job's own row, and so can share a statement with others.
     fn is_plain(&self) -> bool {
         matches!(self.next, Next::Complete)
+            && !self.is_child
             && self.outcome.envelope.as_ref().is_none_or(|json| json.get().len() <= SMALL)
     }
 }
@@ -87,10 +90,17 @@ impl Runner {
         let longest = duration(args.timeout_ms) + patience.unwrap_or_default();
         let _beating = self.heartbeat.keep(*lease, duration(args.lease_ms), longest, abort.clone());
         let (next, outcome) = match patience {
+            _ if claim.is_ending => match Box::pin(self.outbox.wind_down(&claim)).await {
+                Ok(()) => (Next::WindDown, Outcome::default()),
+                Err(error) => {
+                    tracing::warn!(%error, "a job could not be wound down; trying again");
+                    (Next::Retry(Duration::from_secs(1)), Outcome::default())
+                }
+            },
             None => self.run(&claim, abort).await,
             Some(patience) => self.run_suspect(&claim, abort, patience).await,
         };
-        Ended { next, outcome, id: args.uuid, lease: *lease, runner: self, _beating }
+        Ended { next, outcome, id: args.uuid, is_child: args.is_child, lease: *lease, runner: self, _beating }
     }
 
     async fn run_suspect(&self, claim: &Claim, abort: CancellationToken, patience: Duration) -> (Next, Outcome) {
@@ -111,7 +121,7 @@ impl Runner {
             let next = if self.leaver.is_some() { Next::Leave } else { Next::Retry(backoff()) };
             return (next, Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)));
         };
-        let journal = Arc::new(Journal::new(claim, route.outline.clone(), self.scribe.clone(), abort.clone()));
+        let journal = Arc::new(Journal::new(claim, route.outline.clone(), self, abort.clone()));
         if !first {
             match journal.load().await {
                 Ok(Ok(())) => {}
@@ -123,7 +133,7 @@ impl Runner {
         let options = (RunOptions::new().detached().journal(journal.clone()).extension(journal.clone()))
             .path_version(journal.path_version())
             .deadline_in(duration(args.timeout_ms))
-            .cancel_on(abort.clone().cancelled_owned());
+            .cancel_on(journal.interruption(self.stopping.clone()));
         let (ran, mut outcome) = match (route.run)(&args.input, options) {
             Ok(run) => run.await,
             Err(error) => return (Next::Leave, Outcome::because(error)),
@@ -165,6 +175,7 @@ impl Outbox {
     /// give it a [queue](crate::NewJob::queue) that none of them serves.
     ///
     /// A job with a [concurrency](NewJob::concurrency) or a [rate](NewJob::rate) first waits for its limits.
+    /// A job that is [`Undoing`](Status::Undoing) takes one step of that: its children and undos are other jobs.
     ///
     /// When `stop` completes, the attempt ends as in a worker's shutdown. Pass Ctrl-C, or
     /// [`std::future::pending`]. Dropping this future counts as a crash.
@@ -192,7 +203,8 @@ impl Outbox {
             return self.job(stored.id).await;
         }
         if job.is_claimed {
-            let claim = Claim { lease: stored.lease, args: job.args, attempt: 1, first: true, crashes: 0 };
+            let claim =
+                Claim { lease: stored.lease, args: job.args, attempt: 1, first: true, crashes: 0, is_ending: false };
             return self.run_claimed(&runner, claim, stop).await;
         }
         drop(runner);
@@ -207,9 +219,9 @@ impl Outbox {
         let (heartbeat, scribe) = (Heartbeat::start(&self.pool, false)?, Scribe::start(&self.pool, 1));
         Ok(Runner {
             router: router.clone(),
+            outbox: self.clone(),
             heartbeat,
             scribe,
-            bells: self.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: None,
             fetcher: None,
@@ -238,9 +250,10 @@ impl Outbox {
     async fn claim(&self, id: JobId) -> Result<ControlFlow<Claim, Duration>> {
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
-        let Glance { job, status, .. } = Glance::lock(id, &mut tx).await?;
+        let Glance { job, status, held, .. } = Glance::lock(id, &mut tx).await?;
         let refusal = OutboxError::WrongStatus { id, status, action: "be run" };
-        if status != Status::Queued {
+        let is_ending = status == Status::Undoing;
+        if held || !(status == Status::Queued || is_ending) {
             return Err(refusal);
         }
         if let Some(delay) = admit(&mut tx, job).await? {
@@ -255,6 +268,6 @@ impl Outbox {
         let args = decode(&args, format_args!("the record of job {id}"))?;
         tx.commit().await?;
         let attempt = attempt.try_into().unwrap_or(1);
-        Ok(ControlFlow::Break(Claim { lease: Lease { job, token }, args, attempt, first: false, crashes }))
+        Ok(ControlFlow::Break(Claim { lease: Lease { job, token }, args, attempt, first: false, crashes, is_ending }))
     }
 }

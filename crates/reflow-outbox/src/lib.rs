@@ -6,10 +6,14 @@ mod batch;
 mod bells;
 mod book;
 mod cache;
+mod child;
 mod codec;
+mod domain;
 mod durable;
+mod ending;
 mod entry;
 mod error;
+mod family;
 mod fetch;
 mod heartbeat;
 mod inbox;
@@ -33,17 +37,28 @@ mod router;
 mod schedule;
 mod scribe;
 mod signal;
+mod sleep;
 mod sql;
 mod strays;
+mod ties;
+mod transaction;
 mod turns;
+mod undo;
+mod undone;
 mod waiting;
 mod watch;
 mod worker;
 
+/// So that the samples of this page of the manual run.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/sagas.md")]
+mod sagas {}
+
 pub use admin::Resend;
 pub use cache::{cache_on, open_cache};
+pub use child::{Child, ChildFailed};
 pub use codec::Payload;
-pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_id};
+pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_attempt, job_id};
 pub use error::OutboxError;
 pub use job::{Job, JobId, Status};
 pub use kind::{Kind, NewJob};
@@ -52,7 +67,10 @@ pub use outbox::Outbox;
 pub use query::Filter;
 pub use router::Router;
 pub use signal::{Signal, Wait};
+pub use sleep::{Sleep, sleep, sleep_until};
 pub use sql::{InTransaction, Pool};
 pub use sqlx;
+pub use transaction::{Backend, Transaction, transaction};
+pub use undone::{Undo, UndoStatus};
 pub use waiting::{WaitId, Waiting};
 pub use worker::{Worker, WorkerOptions};

@@ -12,6 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
+use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
 use crate::fetch::{Fetcher, POLL, lease};
 use crate::heartbeat::Heartbeat;
@@ -127,9 +128,9 @@ impl WorkerOptions {
         let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
         let runner = Runner {
             router,
+            outbox: outbox.for_steps(&pool),
             heartbeat: Heartbeat::start(&pool, true)?,
             scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(5)),
-            bells: outbox.bells.clone(),
             quarantine: Quarantine::default(),
             leaver: Some(leaver),
             fetcher: Some(fetcher.clone()),
@@ -205,15 +206,18 @@ impl riverqueue::Worker<Args> for Runner {
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
         let (id, limited_in) = (args.uuid, args.limited.then(|| row.queue.clone()));
-        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes };
+        let is_ending = row.metadata.get::<Option<String>>(ENDING).ok().flatten().flatten().is_some();
+        let is_child = args.is_child;
+        let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes, is_ending };
         drop(row);
         let ended = self.attempt(claim, river.cancellation_token()).await;
 
         // River's batches are fast, but hold one result for each job, so that a late one from an
         // earlier attempt could displace this one. A first attempt has no such rival. They also
         // take 10 ms to gather, which is too long if a caller or another job is waiting.
-        let is_urgent = limited_in.is_some() || self.bells.waiters.has(id);
-        if first && !is_urgent && matches!(ended.next, Next::Complete) {
+        // Nor would they tell a parent.
+        let is_urgent = limited_in.is_some() || self.outbox.bells.waiters.has(id);
+        if first && !is_urgent && !is_child && matches!(ended.next, Next::Complete) {
             river.metadata_set(OUTCOME, ended.outcome.to_json())?;
             river.metadata_set(ENDED_BY, lease.token)?;
             return Ok(WorkOutcome::Complete);
@@ -221,7 +225,7 @@ impl riverqueue::Worker<Args> for Runner {
         if let Err(error) = ended.record().await {
             tracing::warn!(%error, "an attempt's end could not be recorded; its lease will lapse");
         }
-        limited_in.inspect(|queue| self.bells.ring(queue));
+        limited_in.inspect(|queue| self.outbox.bells.ring(queue));
         Ok(WorkOutcome::Snooze(Duration::ZERO))
     }
 }

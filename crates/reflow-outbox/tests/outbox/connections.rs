@@ -61,8 +61,15 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
         let (db, proxy, outbox) = behind_proxy().await;
         let tick = TEXT.job(String::new()).queue("idle");
         let worker = outbox.worker(graph()).schedule("often", "* * * * * *", tick).retention(SECOND);
+        // A connection carries a statement's text only once, and these may come at any time after the start.
+        let is_early = matches!(case, "the heartbeat" | "a look at the keys" | "a schedule");
+        if is_early {
+            proxy.swallow_from(cue);
+        }
         let worker = worker.start().await.unwrap();
-        proxy.swallow_from(cue);
+        if !is_early {
+            proxy.swallow_from(cue);
+        }
         let wake = r#"SELECT pg_notify('public.river_control', '{"action": "metadata_changed", "queue": "default"}')"#;
         db.execute(wake).await;
         // The second round shows that each part goes on after the fault.
