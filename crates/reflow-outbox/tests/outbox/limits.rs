@@ -162,6 +162,15 @@ async fn a_job_that_is_run_by_hand_waits_for_its_limits(db: Db) {
     assert_eq!(db.enqueue_and_run(limited("third"), &graph, async {}).await.unwrap().attempts, 0);
 }
 
+async fn children_share_their_parents_key_while_it_is_paused(db: Db) {
+    const ALL: reflow_outbox::Kind<Vec<String>, Vec<String>> = reflow_outbox::Kind::new("all");
+    let child = TEXT.child().job(|job, _| job.concurrency("tenant", 1));
+    let _worker = db.worker(router(echo()).route(ALL, map(child, 10))).start().await.unwrap();
+    let texts = Vec::from_iter((0..10).map(|number| number.to_string()));
+    let id = db.enqueue(ALL.job(texts.clone()).concurrency("tenant", 1)).await.unwrap();
+    assert_eq!(db.wait(id).await.unwrap().output(ALL).unwrap().value, texts);
+}
+
 async fn limits_that_cannot_hold_are_refused(db: Db) {
     let cases = [
         (job("").concurrency("key", 0), "at least 1"),
@@ -205,5 +214,6 @@ on_both!(
     a_rate_holds_in_every_period_across_workers,
     a_retry_counts_as_a_start_and_a_restart_forgets_none,
     a_job_that_is_run_by_hand_waits_for_its_limits,
+    children_share_their_parents_key_while_it_is_paused,
     limits_that_cannot_hold_are_refused,
 );
