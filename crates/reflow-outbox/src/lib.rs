@@ -2,6 +2,8 @@
 
 mod admin;
 mod attempt;
+mod batch;
+mod bells;
 mod book;
 mod branch;
 mod cache;
@@ -17,11 +19,14 @@ mod family;
 mod fetch;
 mod heartbeat;
 mod inbox;
+mod insert;
+mod intake;
 mod job;
 mod journal;
 mod key;
 mod kind;
 mod lease;
+mod limits;
 mod link;
 mod log;
 mod migrate;
@@ -41,9 +46,11 @@ mod strays;
 pub mod testing;
 mod ties;
 mod transaction;
+mod turns;
 mod undo;
 mod undone;
 mod waiting;
+mod watch;
 mod worker;
 
 /// So that the samples of this page of the manual run.

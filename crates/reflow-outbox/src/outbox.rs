@@ -1,28 +1,30 @@
 //! Opening an outbox, and enqueuing.
 
-use std::collections::HashMap;
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection, PgPool};
+use sqlx::{ConnectOptions, Connection};
 
+use crate::batch::SMALL;
+use crate::bells::Bells;
 use crate::error::{OutboxError, Result};
+use crate::intake::Intake;
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
 use crate::link::bounded;
 use crate::migrate::migrate;
-use crate::sql::{InTransaction, Pool, sql};
-
-/// The most jobs in one statement, so that Postgres is not silent for long.
-const BATCH: usize = 5000;
+use crate::sql::{InTransaction, Pool};
 
 /// Jobs in a database. Cheap to clone.
 #[derive(Clone)]
 pub struct Outbox {
     pub(crate) pool: Pool,
     pub(crate) river: riverqueue::Client,
+    pub(crate) bells: Arc<Bells>,
+    pub(crate) intake: Arc<Intake>,
 }
 
 impl Outbox {
@@ -45,7 +47,7 @@ impl Outbox {
                 let options = location.parse::<PgConnectOptions>()?.extra_float_digits(None);
                 // A pool would retry a refused connection for 30 seconds, and then not say why.
                 bounded(async { options.connect().await?.close().await }).await??;
-                return make(PgPool::connect_lazy_with(options).into()).await;
+                return make(seldom_pinging().connect_lazy_with(options).into()).await;
             }
             Some("sqlite") => location.parse()?,
             // The rest of a URL may hold a password.
@@ -71,7 +73,8 @@ impl Outbox {
     pub async fn new(pool: impl Into<Pool>) -> Result<Self> {
         let pool = pool.into();
         migrate(&pool).await?;
-        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, pool })
+        let bells = Bells::of(&pool).await?;
+        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, bells, intake: Arc::default(), pool })
     }
 
     /// The pool, for transactions and tables of your own.
@@ -81,17 +84,18 @@ impl Outbox {
 
     /// Enqueues a job at once.
     pub async fn enqueue(&self, job: NewJob) -> Result<JobId> {
-        Ok(self.enqueue_all([job]).await?[0])
+        let job = job.check()?.issue();
+        // One with a key may have to wait for somebody's transaction, and would hold up the others.
+        if job.args.key.is_none() && job.args.input.len() <= SMALL {
+            return self.enqueue_in_company(job).await;
+        }
+        Ok(self.insert_now(&[job]).await?[0].id)
     }
 
     /// Enqueues all of the jobs or none, and returns their ids in order.
     pub async fn enqueue_all(&self, jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<JobId>> {
-        let jobs = check_all(jobs)?;
-        let mut link = self.pool.link().await?;
-        let mut tx = link.begin().await?;
-        let ids = self.insert((&mut tx).into(), jobs).await?;
-        tx.commit().await?;
-        Ok(ids)
+        let jobs = Vec::from_iter(check_all(jobs)?.into_iter().map(CheckedJob::issue));
+        Ok(self.insert_now(&jobs).await?.iter().map(|stored| stored.id).collect())
     }
 
     /// Enqueues a job when your transaction commits. A rollback leaves nothing.
@@ -111,40 +115,18 @@ impl Outbox {
         let jobs = check_all(jobs)?;
         self.insert(tx.into(), jobs).await
     }
+}
 
-    pub(crate) async fn insert(&self, mut tx: InTransaction<'_, '_>, jobs: Vec<CheckedJob>) -> Result<Vec<JobId>> {
-        // River refuses a key that comes twice in one batch.
-        let (mut distinct, mut by_key, mut places) = (Vec::new(), HashMap::new(), Vec::new());
-        for job in jobs {
-            let place = match job.args.key.clone() {
-                Some(key) => *by_key.entry((job.args.kind.clone(), key)).or_insert(distinct.len()),
-                None => distinct.len(),
-            };
-            if place == distinct.len() {
-                distinct.push(job.issue());
+/// A connection is pinged when it comes back to its pool. If that was a moment ago, once is enough.
+fn seldom_pinging() -> PgPoolOptions {
+    PgPoolOptions::new().test_before_acquire(false).before_acquire(|connection, seen| {
+        Box::pin(async move {
+            if seen.idle_for > Duration::from_millis(50) {
+                connection.ping().await?;
             }
-            places.push(place);
-        }
-        let (mut ids, mut distinct) = (Vec::new(), distinct.into_iter());
-        while distinct.len() > 0 {
-            let request =
-                self.river.insert_many::<crate::kind::Args, _>(distinct.by_ref().take(BATCH).collect::<Vec<_>>());
-            let rows = match &mut tx {
-                InTransaction::Sqlite(tx) => request.tx(&mut **tx).await,
-                InTransaction::Postgres(tx) => bounded(request.tx(&mut **tx).into_future()).await?,
-            };
-            let rows = rows.map_err(OutboxError::river)?;
-            sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep)
-                 SELECT id, args ->> 'uuid', args ->> 'kind', CAST(args ->> 'lease_ms' AS BIGINT),
-                     CAST(args ->> 'restart' AS BOOLEAN), CAST(args ->> 'keep' AS BOOLEAN)
-                 FROM river_job WHERE id {in $1}")
-            .ints(rows.iter().filter(|row| !row.unique_skipped_as_duplicate).map(|row| row.id()))
-            .execute(&mut tx)
-            .await?;
-            ids.extend(rows.iter().map(|row| row.job.args.uuid));
-        }
-        Ok(places.into_iter().map(|place| ids[place]).collect())
-    }
+            Ok(true)
+        })
+    })
 }
 
 fn check_all(jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<CheckedJob>> {

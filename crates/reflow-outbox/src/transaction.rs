@@ -151,7 +151,7 @@ impl Outbox {
     pub(crate) fn for_steps(&self, workers: &Pool) -> Self {
         let mut outbox = self.clone();
         if let Pool::Sqlite(_) = workers {
-            outbox.pool = workers.clone();
+            (outbox.pool, outbox.intake) = (workers.clone(), Default::default());
         }
         outbox
     }

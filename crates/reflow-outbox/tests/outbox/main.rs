@@ -32,6 +32,7 @@ mod faults;
 mod inputs;
 mod jobs;
 mod leases;
+mod limits;
 mod model;
 mod proxy;
 #[cfg(unix)]
@@ -43,4 +44,5 @@ mod support;
 mod transactions;
 mod undo;
 mod upgrade;
+mod waits;
 mod workers;
