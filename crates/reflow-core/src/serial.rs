@@ -255,7 +255,8 @@ impl Serialize for Error {
 
 impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ErrorForm { kind, message, class, permanent, later, overload, wait, site } = ErrorForm::deserialize(deserializer)?;
+        let ErrorForm { kind, message, class, permanent, later, overload, wait, site } =
+            ErrorForm::deserialize(deserializer)?;
         Ok(Self::of(kind, message).edit(|error| {
             (error.permanent, error.wait, error.site) = (permanent, wait, site);
             (error.load.is_overload, error.class, error.is_for_later) = (overload, class, later);

@@ -55,7 +55,21 @@ pub enum ErrorClass {
 impl ErrorClass {
     const ALL: [Self; 13] = {
         use ErrorClass::*;
-        [RateLimited, Unavailable, TimedOut, Connection, Truncated, Malformed, Auth, Quota, BadRequest, ContextTooLong, TokenCap, ContentFilter, Budget]
+        [
+            RateLimited,
+            Unavailable,
+            TimedOut,
+            Connection,
+            Truncated,
+            Malformed,
+            Auth,
+            Quota,
+            BadRequest,
+            ContextTooLong,
+            TokenCap,
+            ContentFilter,
+            Budget,
+        ]
     };
 
     /// Whether the same request may succeed later.

@@ -24,7 +24,9 @@ enum Order {
     Follows,
     Independent,
     /// They part ways in a body that decides at run time.
-    Unknown { is_concurrent: bool },
+    Unknown {
+        is_concurrent: bool,
+    },
 }
 
 impl Outbox {
@@ -37,7 +39,8 @@ impl Outbox {
     pub async fn resend_from(&self, id: JobId, path: &str, router: &Router) -> Result<JobId> {
         let Glance { job, kind, .. } = Glance::read(id, &self.pool).await?;
         let no_route = || OutboxError::invalid(format!("no route for jobs of kind {kind:?}"));
-        let (shape, family) = (&router.routes.get(&*kind).ok_or_else(no_route)?.shape, Family::read(&self.pool, job).await?);
+        let (shape, family) =
+            (&router.routes.get(&*kind).ok_or_else(no_route)?.shape, Family::read(&self.pool, job).await?);
 
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
@@ -49,11 +52,16 @@ impl Outbox {
         let mut entries = Entry::read(&mut tx, job).await?;
         let children = family.outputs(&entries)?;
         let Ok(from) = path.trim().parse::<Path>();
-        if shape.find(&from).is_none() && (from.is_empty() || !entries.iter().any(|entry| entry.location().starts_with(&from))) {
+        if shape.find(&from).is_none()
+            && (from.is_empty() || !entries.iter().any(|entry| entry.location().starts_with(&from)))
+        {
             let some = Vec::from_iter(entries.iter().take(5).map(|entry| &entry.path));
-            return Err(OutboxError::invalid(format!("job {id} has no step `{path}`; its checkpoints begin with {some:?}")));
+            return Err(OutboxError::invalid(format!(
+                "job {id} has no step `{path}`; its checkpoints begin with {some:?}"
+            )));
         }
-        let undone = sql("SELECT slot FROM reflow_undo WHERE job = $1 AND stage = 'sent'").int(job).all(&mut tx).await?;
+        let undone =
+            sql("SELECT slot FROM reflow_undo WHERE job = $1 AND stage = 'sent'").int(job).all(&mut tx).await?;
         after_undo(&mut entries, &HashSet::from_iter(undone));
         let failed = |entry: &&mut Entry| children.get(&slot(entry.id())).is_some_and(Option::is_none);
         entries.iter_mut().filter(failed).for_each(Entry::forget_answer);
@@ -61,7 +69,8 @@ impl Outbox {
         let (new, copy) = copy_job(&mut tx, job).await?;
         for entry in keep(entries, &from, shape) {
             let row = entry.to_row();
-            let insert = sql("INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry) VALUES ($1, $2, $3, $4, $5)");
+            let insert =
+                sql("INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry) VALUES ($1, $2, $3, $4, $5)");
             insert.int(copy).text(&*row.slot).int(row.turn).int(entry.saved_at).text(row.json).execute(&mut tx).await?;
             if let Some(ticket) = entry.output.filter(|_| children.contains_key(&row.slot)) {
                 // The child stays the old job's, so this row names none.
@@ -86,7 +95,8 @@ async fn copy_job(tx: &mut Tx<'_>, job: i64) -> Result<(JobId, i64)> {
          SELECT {{patch args $2}}, {{timestamp}}, {{timestamp}}, {SETTINGS} FROM river_job WHERE id = $1 RETURNING id"
     ));
     let args = json!({ "uuid": id, "key": null, "is_child": false, "is_branch": true }).to_string();
-    let (copy,) = copy.int(job).text(args).first(&mut *tx).await?.ok_or_else(|| OutboxError::database("the job has gone"))?;
+    let (copy,) =
+        copy.int(job).text(args).first(&mut *tx).await?.ok_or_else(|| OutboxError::database("the job has gone"))?;
     let ours = sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep, paths)
          SELECT $2, $3, job_kind, lease_ms, restart, keep, paths FROM reflow_job WHERE job = $1");
     ours.int(job).int(copy).text(id.to_string()).execute(tx).await?;
@@ -98,8 +108,15 @@ fn keep(mut entries: Vec<Entry>, from: &Path, shape: &Shape) -> Vec<Entry> {
     let began = chosen.iter().map(|entry| entry.turn).min().unwrap_or(i64::MAX);
     // The step is on a way that was given up, whose first entry would send the job past it again.
     if !chosen.is_empty() && chosen.iter().all(|entry| entry.is_spare) {
-        let shared = |entry: &&mut Entry| entry.location().iter().zip(from.iter()).take_while(|(own, other)| own == other).count();
-        entries.iter_mut().filter(|entry| entry.choice.is_some()).max_by_key(shared).into_iter().for_each(|first| first.choice = None);
+        let shared = |entry: &&mut Entry| {
+            entry.location().iter().zip(from.iter()).take_while(|(own, other)| own == other).count()
+        };
+        entries
+            .iter_mut()
+            .filter(|entry| entry.choice.is_some())
+            .max_by_key(shared)
+            .into_iter()
+            .for_each(|first| first.choice = None);
     }
     entries.retain_mut(|entry| {
         entry.wait.iter_mut().for_each(|wait| wait.taken = None);
@@ -124,7 +141,8 @@ fn order(entry: &Entry, from: &[Segment], graph: &Shape) -> Order {
     let Some(at) = path.iter().zip(from).position(|(own, chosen)| own != chosen) else { return Order::Follows };
     let (own, chosen, is_concurrent) = (&path[at], &from[at], entry.branches.contains(&at));
     let parts = graph.find(&path[..at]).and_then(|outer| {
-        let index = |step| outer.parts.iter().position(|part| outer.part(step).is_some_and(|found| std::ptr::eq(part, found)));
+        let index =
+            |step| outer.parts.iter().position(|part| outer.part(step).is_some_and(|found| std::ptr::eq(part, found)));
         Some((outer, index(chosen)?, index(own)?))
     });
     let is_same_node = (own.name(), own.number()) == (chosen.name(), chosen.number());

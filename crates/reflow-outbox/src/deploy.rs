@@ -54,12 +54,12 @@ impl Outbox {
             Err(OutboxError::NotFound(_)) => return Ok(None),
             glance => glance?.job,
         };
-            let undos = sql("SELECT path, undo, input FROM reflow_undo WHERE job = $1 AND stage = 'due' AND undo <> ''");
-            for (path, kind, input) in undos.int(row).all::<(String, String, String)>(&self.pool).await? {
-                if let Err(why) = accepts(router, &kind, &input) {
-                    return Ok(Some(format!("`{path}` could not be undone: {why}")));
-                }
+        let undos = sql("SELECT path, undo, input FROM reflow_undo WHERE job = $1 AND stage = 'due' AND undo <> ''");
+        for (path, kind, input) in undos.int(row).all::<(String, String, String)>(&self.pool).await? {
+            if let Err(why) = accepts(router, &kind, &input) {
+                return Ok(Some(format!("`{path}` could not be undone: {why}")));
             }
+        }
         if job.status == Status::Undoing {
             return Ok(None);
         }
@@ -67,12 +67,12 @@ impl Outbox {
             Ok(route) => route,
             Err(why) => return Ok(Some(why)),
         };
-                let mut entries = Entry::read(&self.pool, row).await?;
-                let mut outputs = Family::read(&self.pool, row).await?.outputs(&entries)?;
-                for entry in &mut entries {
-                    outputs.remove(&slot(entry.id())).into_iter().for_each(|output| entry.output = output);
-                }
-                Ok(fits(route, entries).err().map(|stop| stop.cause))
+        let mut entries = Entry::read(&self.pool, row).await?;
+        let mut outputs = Family::read(&self.pool, row).await?.outputs(&entries)?;
+        for entry in &mut entries {
+            outputs.remove(&slot(entry.id())).into_iter().for_each(|output| entry.output = output);
+        }
+        Ok(fits(route, entries).err().map(|stop| stop.cause))
     }
 }
 
@@ -98,7 +98,9 @@ fn step<'a>(route: &'a Route, path: &reflow_core::Path) -> Option<&'a Shape> {
     fn named<'a>(shape: &'a Shape, name: &str) -> Option<&'a Shape> {
         if shape.name == name { Some(shape) } else { shape.parts.iter().find_map(|part| named(part, name)) }
     }
-    let is_in_a_body = |path: &[Segment]| (1..path.len()).any(|end| route.shape.find(&path[..end]).is_some_and(|outer| outer.parts.is_empty()));
+    let is_in_a_body = |path: &[Segment]| {
+        (1..path.len()).any(|end| route.shape.find(&path[..end]).is_some_and(|outer| outer.parts.is_empty()))
+    };
     let may_have_moved = || route.outline.namesakes(name(path)) == 1 && !is_in_a_body(path);
     route.shape.find(path).or_else(|| may_have_moved().then(|| named(&route.shape, name(path))).flatten())
 }

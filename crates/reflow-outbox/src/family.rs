@@ -65,8 +65,11 @@ impl Family {
 
     /// For the slot of each of these entries that has a child, that child's output if it has completed.
     pub(crate) fn outputs(self, entries: &[Entry]) -> Result<HashMap<String, Option<Box<RawValue>>>> {
-        let slots: HashMap<_, _> = entries.iter().filter_map(|entry| Some((slot(entry.id()), entry.output.as_ref()?))).collect();
-        let is_current = |known: &Known| slots.get(&known.slot).is_some_and(|saved| ticket(saved.get()).is_ok_and(|ticket| ticket == known.ticket));
+        let slots: HashMap<_, _> =
+            entries.iter().filter_map(|entry| Some((slot(entry.id()), entry.output.as_ref()?))).collect();
+        let is_current = |known: &Known| {
+            slots.get(&known.slot).is_some_and(|saved| ticket(saved.get()).is_ok_and(|ticket| ticket == known.ticket))
+        };
         let output = |known: Known| {
             let Outcome { envelope, .. } = decode(known.outcome.as_deref().unwrap_or("{}"), "the end of a child")?;
             Ok((known.slot, envelope.filter(|_| known.status == "completed")))

@@ -34,7 +34,8 @@ pub fn tapped(mut router: Router, tap: Arc<dyn Tap>) -> Router {
 
 /// Runs a route with no job, from the JSON of one envelope to that of another.
 pub async fn rehearse(router: &Router, kind: &str, input: &str, options: RunOptions) -> Result<Result<String, Error>> {
-    let route = router.routes.get(kind).ok_or_else(|| OutboxError::invalid(format!("no route for jobs of kind {kind:?}")))?;
+    let route =
+        router.routes.get(kind).ok_or_else(|| OutboxError::invalid(format!("no route for jobs of kind {kind:?}")))?;
     let (ran, outcome) = (route.run)(input, options)?.await;
     Ok(ran.map(|()| outcome.envelope.map(|json| json.get().into()).unwrap_or_default()))
 }

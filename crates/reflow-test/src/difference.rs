@@ -36,9 +36,10 @@ pub(crate) fn difference(before: &Value, now: &Value) -> Option<String> {
 fn locate(before: Option<&Value>, now: Option<&Value>, at: &str) -> Option<String> {
     match (before, now) {
         _ if before == now => None,
-        (Some(Value::Object(before)), Some(Value::Object(now))) => {
-            before.keys().chain(now.keys()).find_map(|key| locate(before.get(key), now.get(key), &format!("{at}.{key}")))
-        }
+        (Some(Value::Object(before)), Some(Value::Object(now))) => before
+            .keys()
+            .chain(now.keys())
+            .find_map(|key| locate(before.get(key), now.get(key), &format!("{at}.{key}"))),
         (Some(Value::Array(before)), Some(Value::Array(now))) => (0..before.len().max(now.len()))
             .find_map(|index| locate(before.get(index), now.get(index), &format!("{at}[{index}]"))),
         _ => {

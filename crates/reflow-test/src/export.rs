@@ -31,7 +31,9 @@ pub async fn export(outbox: &Outbox, id: JobId, file: impl AsRef<Path>) -> Resul
             (Some(choice), _) => steps.push(asked(Gave::PassedOver(choice), true)),
             (None, Some(answer)) => steps.push(asked(Gave::Answer(answer), is_spare)),
             (None, None) if timed_out => steps.push(asked(Gave::TimedOut, is_spare)),
-            (None, None) => failures.extend(attempts.get(&path).into_iter().flatten().map(|step| asked(gave(step), true))),
+            (None, None) => {
+                failures.extend(attempts.get(&path).into_iter().flatten().map(|step| asked(gave(step), true)))
+            }
         }
     }
     steps.append(&mut failures);

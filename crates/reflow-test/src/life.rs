@@ -31,7 +31,9 @@ impl<I: Payload, O: Payload> Trial<I, O> {
             }
         };
         if !outbox.list(Filter::newest(1)).await?.is_empty() {
-            return Err(TestError::of("a trial runs and deletes every job in its outbox, so it needs one that has none"));
+            return Err(TestError::of(
+                "a trial runs and deletes every job in its outbox, so it needs one that has none",
+            ));
         }
         Ok(Stage { outbox, id: testing::new_id(), _folder: folder })
     }

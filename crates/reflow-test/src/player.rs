@@ -100,7 +100,12 @@ impl Player {
         let to = to.max(state.turn);
         state.turn = to + self.steps[to..].iter().take_while(|step| matches!(step.gave, Gave::Nothing(_))).count();
         let turn = state.turn;
-        state.early.first_entry().filter(|first| *first.key() <= turn).into_iter().for_each(|go| _ = go.remove().send(()));
+        state
+            .early
+            .first_entry()
+            .filter(|first| *first.key() <= turn)
+            .into_iter()
+            .for_each(|go| _ = go.remove().send(()));
     }
 
     fn mismatch(&self, why: String) -> Error {
@@ -121,11 +126,14 @@ impl Player {
         };
         for key in [(path.clone(), own.1.clone()), own.clone(), (path.clone(), None)] {
             let Some(queue) = state.by_key.get_mut(&key) else { continue };
-            let Some(at) = std::iter::from_fn(|| queue.pop_front()).find(|at| state.taken.insert(*at)) else { continue };
+            let Some(at) = std::iter::from_fn(|| queue.pop_front()).find(|at| state.taken.insert(*at)) else {
+                continue;
+            };
             state.latest.insert(own, at);
             // An agent's fingerprint leaves out its instructions and tools.
             let changed = changed(&self.steps[at], unordered);
-            return changed.map_or(Ok((at, false)), |change| Err(format!("`{path}` now asks something else: {change}")));
+            return changed
+                .map_or(Ok((at, false)), |change| Err(format!("`{path}` now asks something else: {change}")));
         }
         let holds = |at: &&usize| matches!(self.steps[**at].gave, Gave::TimedOut | Gave::PassedOver(_));
         if let Some(at) = state.latest.get(&own).filter(holds).filter(|_| question.id().get().is_none()) {

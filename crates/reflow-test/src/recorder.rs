@@ -63,7 +63,9 @@ impl Noting {
         let Some(gave) = gave() else { return };
         let (path, fingerprint) = (question.path().to_string(), question.fingerprint().to_string());
         let cause = self.recorder.causes.iter().find_map(|cause| Some((cause.name.into(), (cause.save)(error?)?)));
-        notes.steps.push(Asked { cause, ..Asked::new(path, question.place(), Some(fingerprint), question.about(), gave) });
+        notes
+            .steps
+            .push(Asked { cause, ..Asked::new(path, question.place(), Some(fingerprint), question.about(), gave) });
     }
 }
 

@@ -117,7 +117,8 @@ impl Recording {
             reflow_recording: u64,
         }
         let name = file.display();
-        let text = std::fs::read_to_string(file).map_err(|cause| TestError(format!("{name} cannot be read: {cause}")))?;
+        let text =
+            std::fs::read_to_string(file).map_err(|cause| TestError(format!("{name} cannot be read: {cause}")))?;
         let text = text.trim_start_matches('\u{feff}');
         let damaged = |cause| TestError(format!("{name} is damaged, or is no recording: {cause}"));
         match serde_json::from_str::<Head>(text).map_err(damaged)?.reflow_recording {

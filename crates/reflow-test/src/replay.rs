@@ -95,7 +95,9 @@ pub(crate) fn other_end<O: Payload>(before: &End, now: &End) -> Option<String> {
         End::Failure(error) => format!("{error:?}"),
     };
     match (before, now) {
-        (End::Value(before), End::Value(now)) => Some(format!("the result has changed: {}", changed::<O>(before, now)?)),
+        (End::Value(before), End::Value(now)) => {
+            Some(format!("the result has changed: {}", changed::<O>(before, now)?))
+        }
         (End::Failure(before), End::Failure(now)) if is_same(before, now) => None,
         _ => Some(format!("the run ended with {}; now it ends with {}", words(before), words(now))),
     }

@@ -49,7 +49,8 @@ impl<I: Payload, O: Payload> Trial<I, O> {
             let crash = lock(&life.fuse.state).crash.clone();
             let when = crash.map_or("with no crash at all".into(), |moment| format!("after a crash {moment}"));
             life.fuse.effects.repeated().into_iter().for_each(|path| _ = repeated.entry(path).or_insert(when.clone()));
-            let tally = || difference(&calm.tally, &life.tally).map(|change| format!("the tally has changed: {change}"));
+            let tally =
+                || difference(&calm.tally, &life.tally).map(|change| format!("the tally has changed: {change}"));
             others.extend(other_end::<O>(&calm.end, &life.end).or_else(tally).map(|other| format!("{when}, {other}")));
         }
         if repeated.is_empty() && others.is_empty() {

@@ -63,7 +63,8 @@ impl Context {
     ) -> impl Future<Output = Result<Option<T>>> + Send + use<'_, T, About> {
         let journal = self.journal().cloned();
         let ask = |journal| {
-            let wait = Wait { name: name.clone(), about: super::codec::show(about), timeout, check: Envelope::<T>::check };
+            let wait =
+                Wait { name: name.clone(), about: super::codec::show(about), timeout, check: Envelope::<T>::check };
             Ok(self.ask(journal, Fingerprint::of(about)?, Some(wait), false))
         };
         let outside = || Error::permanent(format!("only an outbox job can wait for the signal {name:?}"));
@@ -88,7 +89,13 @@ impl Context {
     }
 
     /// A question that `is_call` leaves no mark on the others, so they are asked as in a job that is not recorded.
-    pub(super) fn ask(&mut self, journal: Arc<dyn Journal>, fingerprint: Fingerprint, wait: Option<Wait>, is_call: bool) -> Question {
+    pub(super) fn ask(
+        &mut self,
+        journal: Arc<dyn Journal>,
+        fingerprint: Fingerprint,
+        wait: Option<Wait>,
+        is_call: bool,
+    ) -> Question {
         let (path, parent, about) = (self.location(), self.question(), self.asked.take_about());
         let mut at = Whereabouts { path, parent, about, is_call, ..Whereabouts::default() };
         let known = at.parent.as_ref().map_or(0, |parent| parent.path().len());

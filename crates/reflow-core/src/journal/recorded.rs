@@ -55,7 +55,10 @@ impl Context {
     pub(super) fn replay_failure(&mut self, failure: Envelope<Setback>) -> Error {
         let since = self.notes.own_hints();
         let Setback { error, feedback } = self.replay(failure);
-        self.notes.feedback(since).enumerate().for_each(|(at, explains)| *explains = feedback.binary_search(&at).is_ok());
+        self.notes
+            .feedback(since)
+            .enumerate()
+            .for_each(|(at, explains)| *explains = feedback.binary_search(&at).is_ok());
         error
     }
 }

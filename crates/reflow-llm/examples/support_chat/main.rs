@@ -110,3 +110,25 @@ async fn a_refund_is_approved_after_a_restart() -> Result<()> {
     assert_eq!((conversation.messages().len(), refunds.count()), (8, 1));
     Ok(())
 }
+
+#[cfg(test)]
+fn approving() -> (reflow_test::Trial<Conversation, (Answer, Conversation)>, Conversation) {
+    use reflow_llm::{Decision, ToolCall};
+    let trial = reflow_test::Trial::new(|| support(model(None).unwrap()));
+    let trial = trial.answer(&reflow_outbox::Signal::new(Decision::SIGNAL), |_: ToolCall| Decision::Approve);
+    (trial, Conversation::default().say("Please refund order 17."))
+}
+
+#[tokio::test]
+async fn a_refund_replays() -> Result<()> {
+    let (trial, chat) = approving();
+    assert!(trial.snapshot("examples/support_chat/refund.json", chat).await??.value.0.resolved);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_refund_is_the_same_wherever_it_crashes() -> Result<()> {
+    let (trial, chat) = approving();
+    assert!(trial.sweep(chat).await??.value.0.resolved);
+    Ok(())
+}

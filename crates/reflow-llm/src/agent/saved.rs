@@ -44,7 +44,8 @@ impl Shown for ToolCall {
 impl Shown for Request {
     /// Leaves out the model's last reply and all before it, which the thread stands for.
     fn shown(&self) -> impl Serialize {
-        let news = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).map_or(0, |at| at + 1);
+        let news =
+            self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_))).map_or(0, |at| at + 1);
         Self { messages: self.messages[news..].to_vec(), ..self.clone() }
     }
 }

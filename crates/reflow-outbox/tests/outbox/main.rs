@@ -21,6 +21,7 @@ macro_rules! on_both {
 }
 
 mod answers;
+mod branches;
 mod cache;
 mod checkpoints;
 mod children;

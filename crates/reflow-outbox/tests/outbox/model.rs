@@ -13,8 +13,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use reflow_core::Repeated;
 use reflow_core::prelude::*;
-use reflow_outbox::{Kind, Signal, Status, durable, idempotency_key, sleep};
-use tokio::sync::Notify;
+use reflow_outbox::{Kind, Outbox, Router, Signal, durable, idempotency_key, sleep};
+use reflow_test::Trial;
 
 use crate::support::*;
 
@@ -26,7 +26,7 @@ const CHILD: Kind<(u32, u64), (u64, String)> = Kind::new("child");
 const UNDO: Kind<(u64, String), ()> = Kind::new("undo");
 const VOID: Kind<(u32, u64), ()> = Kind::new("void");
 
-fn mix(value: impl Hash) -> u64 {
+fn mix<T: Hash>(value: T) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()
@@ -34,7 +34,7 @@ fn mix(value: impl Hash) -> u64 {
 
 /// What one job has done to the outside.
 #[derive(Clone, Default)]
-struct World(Arc<(Mutex<Effects>, Notify)>);
+struct World(Arc<Mutex<Effects>>);
 
 #[derive(Default)]
 struct Effects {
@@ -47,9 +47,11 @@ struct Effects {
     /// Whether the steps with an even label have an undo.
     has_undos: bool,
     faults: Vec<String>,
-    /// How many of the moments around a checkpoint have come, and at which to crash.
-    moments: usize,
-    crash_at: Option<usize>,
+    /// A job with undos dies once.
+    has_died: bool,
+    attempts: Option<Rng>,
+    /// The rarer sorts of step that the graphs have had.
+    seen: HashSet<&'static str>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -62,19 +64,24 @@ enum Temper {
 
 impl World {
     fn effects(&self) -> MutexGuard<'_, Effects> {
-        self.0.0.lock().unwrap()
+        self.0.lock().unwrap()
     }
 
-    async fn moment(&self) {
-        let crashes = {
-            let mut effects = self.effects();
-            effects.moments += 1;
-            effects.crash_at == Some(effects.moments)
-        };
-        if crashes {
-            self.0.1.notify_one();
-            pending().await
-        }
+    /// The steps and inputs whose effects have not been undone.
+    fn standing(&self) -> Vec<(u32, u64)> {
+        let effects = self.effects();
+        let mut done = Vec::from_iter(
+            effects.done.iter().filter(|(key, _)| !effects.undone.contains_key(*key)).map(|(_, done)| *done),
+        );
+        done.sort();
+        done
+    }
+
+    /// Gives what stands, and forgets the job.
+    fn start_over(&self) -> Vec<(u32, u64)> {
+        let (standing, effects) = (self.standing(), &mut *self.effects());
+        (effects.done, effects.passed, effects.undone, effects.has_died) = Default::default();
+        standing
     }
 
     fn undo(&self) -> impl Node<String, ()> + use<> {
@@ -84,7 +91,7 @@ impl World {
                 world.effects().faults.push(format!("{key} was undone twice"));
             }
             world.effects().passed.insert(key);
-            world.moment().await;
+            world.effects().seen.insert("undo");
             Ok(())
         })
     }
@@ -115,7 +122,6 @@ impl World {
             if world.effects().passed.contains(&key) || earlier.is_some_and(|earlier| earlier != (label, input)) {
                 world.effects().faults.push(format!("{} ran again, or under another's key", cx.path()));
             }
-            world.moment().await;
             match (temper, earlier) {
                 (Temper::Fails, _) => Err(Error::from(key.clone())).inspect_err(|_| cx.hint("failed", key)),
                 (Temper::FailsFirst, None) => Err("no reply".into()),
@@ -132,6 +138,7 @@ impl World {
     }
 
     fn child(&self, label: u32) -> Graph {
+        self.effects().seen.insert("child");
         let child = if self.is_undoable(label) { CHILD.child().undo(UNDO) } else { CHILD.child() };
         node(move |input| (label, input)).then(child).then(self.saved()).boxed()
     }
@@ -140,7 +147,6 @@ impl World {
         compose("saved", self.clone(), async |world, (output, key): (u64, String), cx| {
             // A fallback that has got this far must not go back to its first way either.
             world.effects().passed.extend(cx.hints_with("failed").map(|hint| hint.message().into()).chain([key]));
-            world.moment().await;
             Ok(output)
         })
     }
@@ -186,7 +192,10 @@ impl Builder {
             2 => self.step(Temper::FailsFirst).retry(at_once).boxed(),
             3 => self.step(Temper::HangsFirst).timeout(SECOND / 100).retry(at_once).boxed(),
             4 => answered(ANSWER),
-            5 => sleep(SECOND / 500).boxed(),
+            5 => {
+                self.world.effects().seen.insert("sleep");
+                sleep(HOUR).boxed()
+            }
             6 => self.world.child(self.shape.u32(..)),
             7 => self.graph(inner).then(self.graph(inner)).boxed(),
             8 => fork_join((self.graph(inner), self.graph(0)), |both: (u64, u64)| mix(both)).boxed(),
@@ -235,72 +244,43 @@ fn pooled(each: Graph, has_envelope: bool) -> impl Node<Vec<u64>, Vec<u64>> {
     })
 }
 
-/// A job's value and the effects that stand, and how many moments it went through.
-async fn live(db: &Db, seed: u64, has_undos: bool, crash_at: Option<usize>) -> ((String, Vec<(u32, u64)>), usize) {
-    let (world, id) = (World::default(), db.send("").await);
-    world.effects().crash_at = crash_at;
-    world.effects().has_undos = has_undos;
-    let (mut attempts, mut is_doomed) = (Rng::with_seed(mix((seed, crash_at))), has_undos);
-    let standing = || {
-        let effects = world.effects();
-        let mut done = Vec::from_iter(
-            effects.done.iter().filter(|(key, _)| !effects.undone.contains_key(*key)).map(|(_, done)| *done),
-        );
-        done.sort();
-        done
+fn routes(world: &World, seed: u64) -> Router {
+    let (attempt, is_doomed) = {
+        let mut effects = world.effects();
+        (effects.attempts.get_or_insert(Rng::with_seed(seed)).fork(), effects.has_undos && !effects.has_died)
     };
-    let job = loop {
-        for wait in db.waits(id).await.unwrap().iter().filter(|wait| wait.signal == ANSWER.name()) {
-            db.answer(wait.id, &ANSWER, mix(wait.about::<u64>().unwrap())).await.unwrap();
-        }
-        let Some(next) = db.next().await else {
-            let job = db.job(id).await.unwrap();
-            if job.status == Status::Dead && std::mem::take(&mut is_doomed) {
-                assert!(job.cause().unwrap().ends_with("doomed"), "seed {seed}, crash {crash_at:?}: {job:?}");
-                assert!(
-                    standing().iter().all(|(label, _)| !world.is_undoable(*label)),
-                    "seed {seed}, crash {crash_at:?}"
-                );
-                db.resend(id).await.unwrap();
-            } else if job.status.is_finished() {
-                break job;
-            }
-            continue;
-        };
-        let mut builder = Builder { world: world.clone(), shape: Rng::with_seed(seed), attempt: attempts.fork() };
-        let end = try_node(move |n: u64| if is_doomed { Err(Error::permanent("doomed")) } else { Ok(n.to_string()) });
-        let graph = router(node(|_: String| 0).then(builder.graph(2)).then(end))
-            .route(CHILD, durable("work", world.call(Temper::Steady)))
-            .route(UNDO, node(|(_, key)| key).then(world.undo()))
-            .route(VOID, durable("find", world.find()).then(world.undo()));
-        tokio::select! {
-            job = db.attempt(next, &graph) => {
-                let is_well = job.cause().is_none_or(|cause| cause.ends_with("doomed"));
-                assert!(is_well, "seed {seed}, crash {crash_at:?}: {job:?}");
-            }
-            // As the lapse of its lease would, without the wait.
-            () = world.0.1.notified() => db.execute("UPDATE river_job SET state = 'available' WHERE state = 'running'").await,
-        }
-    };
-    let (done, effects) = (standing(), world.effects());
-    assert!(
-        job.status == Status::Completed && effects.faults.is_empty(),
-        "seed {seed}, crash {crash_at:?}: {job:?} {:?}",
-        effects.faults
-    );
-    ((job.output(TEXT).unwrap().value, done), effects.moments)
+    let mut builder = Builder { world: world.clone(), shape: Rng::with_seed(seed), attempt };
+    let end = try_node(move |n: u64| if is_doomed { Err(Error::permanent("doomed")) } else { Ok(n.to_string()) });
+    router(node(|_: String| 0).then(builder.graph(2)).then(end))
+        .route(CHILD, durable("work", world.call(Temper::Steady)))
+        .route(UNDO, node(|(_, key)| key).then(world.undo()))
+        .route(VOID, durable("find", world.find()).then(world.undo()))
 }
 
 async fn crash_everywhere(db: &Db, seeds: u64, has_undos: bool) {
+    let world = World::default();
+    world.effects().has_undos = has_undos;
     for seed in 0..std::env::var("REFLOW_TEST_SEEDS").map_or(seeds, |seeds| seeds.parse().unwrap()) {
-        let (expected, moments) = live(db, seed, has_undos, None).await;
-        for moment in 1..=moments {
-            assert_eq!(live(db, seed, has_undos, Some(moment)).await.0, expected, "seed {seed}, crash {moment}");
-        }
+        let [built, watched, tallied, doomed] = std::array::repeat(world.clone());
+        let trial = Trial::routed(TEXT, move || routes(&built, seed))
+            .outbox(Outbox::clone(db))
+            .job(|job| job.attempts(1))
+            .answer(&ANSWER, mix::<u64>)
+            .watch(move || watched.effects().done.len())
+            .tally(move || tallied.start_over())
+            .resend_if(move |job| {
+                let is_undone = doomed.standing().iter().all(|(label, _)| !doomed.is_undoable(*label));
+                assert!(is_undone && job.cause().unwrap().ends_with("doomed"), "seed {seed}: {job:?}");
+                !std::mem::replace(&mut doomed.effects().has_died, true)
+            });
+        let ending = trial.sweep(String::new()).await;
+        assert!(
+            matches!(ending, Ok(Ok(_))) && world.effects().faults.is_empty(),
+            "seed {seed}: {ending:?} {:?}",
+            world.effects().faults
+        );
     }
-    assert!(db.count("reflow_child WHERE slot <> ''").await > 0, "no graph had a child");
-    assert!(db.count("reflow_checkpoint WHERE entry LIKE '%sleep%'").await > 0, "no graph slept");
-    assert_eq!(db.count("reflow_undo WHERE stage = 'spent'").await > 0, has_undos);
+    assert_eq!(world.effects().seen.len(), 2 + usize::from(has_undos), "some sort of step never came up");
 }
 
 async fn a_job_that_crashes_anywhere_ends_as_one_that_never_crashed(db: Db) {
