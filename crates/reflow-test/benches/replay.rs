@@ -28,7 +28,7 @@ async fn median(trial: Trial<u32, u32>, steps: u32) -> Result<Duration, TestErro
 async fn main() -> Result<(), TestError> {
     for steps in [1_000, 10_000] {
         let in_turn = Trial::new(move || {
-            repeat(step(), steps, |_, _| false).then(node(|all: reflow_core::Repeated<u32>| all.value))
+            repeat(step(), steps as usize, |_, _| false).then(node(|all: reflow_core::Repeated<u32>| all.value))
         });
         let at_once = Trial::new(|| {
             pipeline(

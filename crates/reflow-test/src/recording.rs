@@ -122,7 +122,7 @@ impl Recording {
         let text = text.trim_start_matches('\u{feff}');
         let damaged = |cause| TestError(format!("{name} is damaged, or is no recording: {cause}"));
         match serde_json::from_str::<Head>(text).map_err(damaged)?.reflow_recording {
-            version if version == VERSION.into() => serde_json::from_str(text).map_err(damaged),
+            version if version == u64::from(VERSION) => serde_json::from_str(text).map_err(damaged),
             other => Err(TestError(format!("{name} has format version {other}; this Reflow reads version {VERSION}"))),
         }
     }

@@ -24,7 +24,7 @@ impl<I: Payload, O: Payload> Trial<I, O> {
     pub async fn snapshot(&self, file: impl AsRef<Path>, input: impl Into<Envelope<I>>) -> Result<Ending<O>> {
         let (file, input) = (file.as_ref(), input.into());
         if std::env::var_os(SWITCH).is_some_and(|value| value == "1") {
-            self.record(file, input).await?;
+            _ = self.record(file, input).await?;
             return self.replay(file);
         }
         let check = || {
