@@ -31,21 +31,36 @@ struct Spent {
     receipts: HashSet<i64>,
 }
 
-#[derive(Debug, Clone, Copy)]
-enum Limit {
-    Tokens(u64),
-    Dollars(f64),
+#[derive(Clone)]
+struct Limit(Arc<dyn Fn(Cost) -> Option<String> + Send + Sync>);
+
+impl std::fmt::Debug for Limit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Budget {
     /// A budget of this many tokens, input and output together.
     pub fn new(tokens: u64) -> Self {
-        Self { limit: Limit::Tokens(tokens), spent: Arc::default() }
+        Self::until(move |cost| {
+            let used = cost.usage().total();
+            (used >= tokens).then(|| format!("{used} of {tokens} tokens are used"))
+        })
     }
 
     /// A budget of this many US dollars. A call that turns out to have no price ends it.
     pub fn dollars(dollars: f64) -> Self {
-        Self { limit: Limit::Dollars(dollars), spent: Arc::default() }
+        Self::until(move |cost| match cost.dollars() {
+            Some(spent) if spent < dollars => None,
+            Some(spent) => Some(format!("${spent} of ${dollars} are used")),
+            None => Some("a model has no known price; set `input_cost_per_token` and `output_cost_per_token`".into()),
+        })
+    }
+
+    /// A budget by a rule of your own. Before each call `refusal` gets the cost so far, and may give a reason to stop.
+    pub fn until(refusal: impl Fn(Cost) -> Option<String> + Send + Sync + 'static) -> Self {
+        Self { limit: Limit(Arc::new(refusal)), spent: Arc::default() }
     }
 
     /// The tokens used so far, failed and refused attempts included.
@@ -70,16 +85,7 @@ impl Budget {
     }
 
     fn refusal(&self) -> Option<String> {
-        let cost = self.cost();
-        let used = cost.usage().total();
-        match (self.limit, cost.dollars()) {
-            (Limit::Tokens(tokens), _) => (used >= tokens).then(|| format!("{used} of {tokens} tokens are used")),
-            (Limit::Dollars(dollars), Some(spent)) if spent < dollars => None,
-            (Limit::Dollars(dollars), Some(spent)) => Some(format!("${spent} of ${dollars} are used")),
-            (Limit::Dollars(_), None) => {
-                Some("a model has no known price; set `input_cost_per_token` and `output_cost_per_token`".into())
-            }
-        }
+        (self.limit.0)(self.cost())
     }
 }
 

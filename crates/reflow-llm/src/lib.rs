@@ -32,7 +32,7 @@ pub use model::{Model, Provider};
 pub use prompt::Prompt;
 pub use remote::{Embedder, Spec, SpecError, key_variables};
 pub use scripted::Scripted;
-pub use secrets::is_secret_variable;
+pub use secrets::{is_secret_variable, keep_secret, mask_secrets};
 #[cfg(feature = "tools")]
 pub use tools::{FileEdit, Files, Shell};
 

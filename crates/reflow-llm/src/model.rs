@@ -18,6 +18,11 @@ pub trait Provider: Send + Sync + 'static {
     /// The name of the model that it asks.
     fn model(&self) -> &str;
 
+    /// Whether it sends a bill that its replies do not tell, so that no limit in dollars can hold.
+    fn lacks_price(&self) -> bool {
+        false
+    }
+
     /// Makes one attempt, and passes text to [`Context::delta`] as it arrives. Tokens are reported
     /// on the reply or the error, not on `cx`. It may call a [`Model`] and pass on that call's
     /// tokens: they count once.
@@ -50,6 +55,7 @@ enum Source {
 #[derive(Clone)]
 struct Direct {
     identity: Identity,
+    lacks_price: bool,
     provider: Arc<dyn Erased>,
 }
 
@@ -63,6 +69,11 @@ impl Model {
     /// `model`, as a tool and as a node.
     pub fn name(&self) -> Name {
         "model".into()
+    }
+
+    /// Whether it is known to be a hosted model with no known price. A local one costs nothing.
+    pub fn lacks_price(&self) -> bool {
+        matches!(&self.0, Source::Provider(direct) if direct.lacks_price)
     }
 
     /// `None` if it is made of nodes, which may ask any provider.
@@ -101,7 +112,7 @@ impl Direct {
 impl<P: Provider> From<P> for Model {
     fn from(provider: P) -> Self {
         let identity = Identity::new(provider.name(), provider.model());
-        Self(Source::Provider(Direct { identity, provider: Arc::new(provider) }))
+        Self(Source::Provider(Direct { identity, lacks_price: provider.lacks_price(), provider: Arc::new(provider) }))
     }
 }
 

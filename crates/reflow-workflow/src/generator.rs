@@ -13,8 +13,10 @@ use serde_json::Value;
 
 use crate::diagnostic::{Invalid, Location, Problems};
 use crate::field::Text;
+use crate::model::Agent;
 use crate::yaml::Document;
 
+const DEFAULT: &str = "openai/gpt-4o-mini";
 const PRICE_PARAMETERS: [&str; 2] = ["input_cost_per_token", "output_cost_per_token"];
 
 /// A model, as a workflow file names it: `provider/model?key=value`, `provider://model`, or
@@ -82,12 +84,37 @@ impl Generator {
         Some(Self { source: Source::Spec(spec), price, secrets })
     }
 
-    pub(crate) fn price(&self) -> Option<[f64; 2]> {
-        match self.source {
-            Source::Spec(_) => self.price,
-            Source::Replay(_) => Some([0.0; 2]),
+    /// The first of `replacement`, the agent's own, `NERVE_GENERATOR` and the default.
+    pub(crate) fn of(agent: &Agent, replacement: Option<&Self>) -> Result<Self, String> {
+        match replacement.or(agent.generator.as_ref()) {
+            Some(generator) => Ok(generator.clone()),
+            None => variable("NERVE_GENERATOR")
+                .as_deref()
+                .unwrap_or(DEFAULT)
+                .parse()
+                .map_err(|error| format!("NERVE_GENERATOR: {error}")),
         }
     }
+
+    pub(crate) fn name(&self) -> &str {
+        match &self.source {
+            Source::Spec(written) => written.split(['?', '@']).next().unwrap_or_default(),
+            Source::Replay(_) => "replay",
+        }
+    }
+
+    /// The spec with its prices, which a snapshot keeps apart.
+    pub(crate) fn priced(&self, spec: &str) -> String {
+        let prices = PRICE_PARAMETERS.iter().zip(self.price.into_iter().flatten());
+        prices.fold(spec.to_owned(), |spec, (name, price)| {
+            format!("{spec}{}{name}={price}", if spec.contains('?') { '&' } else { '?' })
+        })
+    }
+}
+
+/// An environment variable that is not blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 fn is_secret(parameter: &str) -> bool {
@@ -177,9 +204,6 @@ impl FromStr for Generator {
 
 impl fmt::Debug for Generator {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.source {
-            Source::Spec(written) => write!(f, "Generator({})", written.split('?').next().unwrap_or_default()),
-            Source::Replay(_) => f.write_str("Generator(replay)"),
-        }
+        write!(f, "Generator({})", self.name())
     }
 }

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+mod allowed;
 mod apex;
 mod condition;
 mod diagnostic;
@@ -15,6 +16,7 @@ mod shell;
 mod template;
 mod tools;
 mod trigger;
+mod variables;
 mod yaml;
 
 pub use diagnostic::{Diagnostic, Invalid, Location, Severity};
@@ -22,8 +24,11 @@ pub use generator::Generator;
 pub use init::init;
 pub use loader::Loader;
 pub use model::{Definition, Gate};
+pub use plan::PlannedStage;
+pub use reflow_llm::mask_secrets;
 pub use run::{
-    Answers, Input, Options, Progress, Question, Report, StageInput, StageNode, StageOutput, Status, StepReport, User,
-    Workflow,
+    ACTION, Answers, Input, Options, Permission, Progress, Question, Report, StageInput, StageNode, StageOutput,
+    Status, StepReport, User, Workflow,
 };
 pub use trigger::Trigger;
+pub use variables::Variable;

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::allowed::Allowed;
 use crate::condition::Condition;
 use crate::diagnostic::{Diagnostic, Location};
 use crate::generator::Generator;
@@ -31,6 +32,9 @@ pub struct Definition {
     pub(crate) stages: Vec<Arc<Stage>>,
     /// A stage whose agent is not here uses one that the program registered.
     pub(crate) agents: BTreeMap<String, Arc<Agent>>,
+    /// The names that its templates read, or the `inputs` that no stage gives.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) variables: BTreeSet<String>,
     #[serde(skip)]
     pub(crate) warnings: Vec<Diagnostic>,
 }
@@ -38,7 +42,8 @@ pub struct Definition {
 impl Definition {
     pub(crate) fn new(format: Format, name: String, at: Location, directory: PathBuf) -> Self {
         Self {
-            version: Version,
+            version: Version::LATEST,
+            variables: BTreeSet::new(),
             format,
             name,
             description: String::new(),
@@ -77,6 +82,11 @@ impl Definition {
         self.limits.concurrent_runs
     }
 
+    /// `limits.dailyBudget` in dollars. A workflow that has one needs [`Options::spent_today`](crate::Options::spent_today).
+    pub fn daily_budget(&self) -> Option<f64> {
+        self.limits.daily.as_ref().map(|limit| limit.dollars)
+    }
+
     /// The names of its stages or actors, in file order.
     pub fn stages(&self) -> impl ExactSizeIterator<Item = &str> {
         self.stages.iter().map(|stage| stage.name.as_str())
@@ -90,11 +100,21 @@ impl Definition {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(try_from = "u32", into = "u32")]
-pub(crate) struct Version;
+pub(crate) struct Version(u32);
+
+impl Version {
+    /// A release that knows only version 1 would pass over the gates and limits that came later.
+    const LATEST: Self = Self(2);
+
+    /// A run of release 0.1 goes on by the rules under which it began.
+    pub fn is_first(self) -> bool {
+        self.0 == 1
+    }
+}
 
 impl From<Version> for u32 {
-    fn from(_: Version) -> Self {
-        1
+    fn from(version: Version) -> Self {
+        version.0
     }
 }
 
@@ -102,8 +122,9 @@ impl TryFrom<u32> for Version {
     type Error = String;
 
     fn try_from(version: u32) -> Result<Self, String> {
-        (version == u32::from(Self))
-            .then_some(Self)
+        (1..=Self::LATEST.0)
+            .contains(&version)
+            .then_some(Self(version))
             .ok_or_else(|| format!("workflow snapshot version {version} needs a newer Reflow"))
     }
 }
@@ -123,12 +144,30 @@ pub(crate) struct Limits {
     pub retry_delay: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retry_factor: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daily: Option<CostLimit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command_timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct CostLimit {
     pub dollars: f64,
     pub at: Location,
+    /// Nobody wrote it, so a model with no price may run.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub is_default: bool,
+}
+
+impl CostLimit {
+    /// Where APEX and Nerve both stop.
+    pub fn by_default(at: Location) -> Self {
+        Self { dollars: 10.0, at, is_default: true }
+    }
+}
+
+pub(crate) fn is_false(flag: &bool) -> bool {
+    !flag
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -143,6 +182,15 @@ pub(crate) struct Stage {
     pub timeout: Option<Duration>,
     pub retries: u32,
     pub gate: Option<Gate>,
+    /// The gates whose `trigger` names it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub triggered: Vec<Gate>,
+}
+
+impl Stage {
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gate.iter().chain(&self.triggered)
+    }
 }
 
 /// An approval that a stage waits for. Optional and self-approving gates never appear.
@@ -159,6 +207,13 @@ pub struct Gate {
     pub approvers: Vec<String>,
     /// How long the decision may take.
     pub timeout: Option<Duration>,
+    /// Whether it comes after the stage's work, and not before.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub after: bool,
+    /// What is to be judged, by stage: the results that the stage would get, or its own after it.
+    /// It is filled in when a run reaches the gate.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, crate::StageOutput>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,6 +227,8 @@ pub(crate) struct Agent {
     pub max_steps: Option<u32>,
     pub cost: Option<CostLimit>,
     pub actor: Option<Actor>,
+    #[serde(default, skip_serializing_if = "Allowed::is_empty")]
+    pub allowed: Allowed,
 }
 
 /// What only a Nerve agent has.

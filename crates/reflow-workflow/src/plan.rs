@@ -7,12 +7,47 @@ use reflow_core::{Plan, PlanError, Shape};
 use crate::diagnostic::Problems;
 use crate::field::Text;
 use crate::model::{Definition, Stage};
+use crate::{Gate, Generator};
 
 /// Each search reads the whole graph.
 const MAX_CYCLES: usize = 10;
 const MAX_NAMES_SHOWN: usize = 20;
 
+/// What a stage would do.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct PlannedStage {
+    /// The stage's name.
+    pub name: String,
+    /// Its agent's name.
+    pub agent: String,
+    /// `provider/model` with no parameters, or `replay`. A registered node has none.
+    pub model: Option<String>,
+    /// The stages that it waits for.
+    pub depends_on: Vec<String>,
+    /// Its condition, as written.
+    pub condition: Option<String>,
+    /// The gates before and after it.
+    pub gates: Vec<Gate>,
+}
+
 impl Definition {
+    /// Every stage, in file order. `generator` replaces each model, as [`Options::generator`](crate::Options::generator) does.
+    pub fn plan(&self, generator: Option<&Generator>) -> Vec<PlannedStage> {
+        let plan = |stage: &Stage| PlannedStage {
+            name: stage.name.clone(),
+            agent: stage.agent.clone(),
+            model: self
+                .agents
+                .get(&stage.agent)
+                .and_then(|agent| Some(Generator::of(agent, generator).ok()?.name().to_owned())),
+            depends_on: stage.depends_on.clone(),
+            condition: stage.condition.as_ref().map(|condition| condition.source.trim().to_owned()),
+            gates: stage.gates().cloned().collect(),
+        };
+        self.stages.iter().map(|stage| plan(stage)).collect()
+    }
+
     /// The stages, grouped by the longest line of dependencies that leads to them.
     ///
     /// Layers only describe the graph: a stage starts as soon as its own dependencies have ended.
@@ -44,9 +79,9 @@ impl Stage {
         let notes = [
             (self.agent != self.name).then(|| self.agent.clone()),
             self.condition.as_ref().map(|condition| format!("if {}", condition.source)),
-            self.gate.as_ref().map(|gate| format!("gate {}", gate.id)),
         ];
-        notes.into_iter().flatten().fold(Shape::new(&self.name), Shape::note)
+        let gates = self.gates().map(|gate| format!("{}gate {}", if gate.after { "then " } else { "" }, gate.id));
+        notes.into_iter().flatten().chain(gates).fold(Shape::new(&self.name), Shape::note)
     }
 }
 

@@ -77,6 +77,8 @@ builtins! {
         "Declare the task done."
     Fail "task_failed" ("reason": string)
         "Declare that the task cannot be done, and say why."
+    FailStage "fail_stage" ("reason": string)
+        "Fail the stage, so that nothing that depends on it runs. Call it if the work cannot be done, or a check that must pass does not."
     Think "think" ("thought": string)
         "Keep a note for yourself. Your notes stay in view."
     ClearThoughts "clear_thoughts" ()

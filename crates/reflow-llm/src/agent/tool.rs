@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::output::Output;
-use crate::{ToolCall, ToolDefinition, content::record, schema::Shape};
+use crate::{ToolCall, ToolDefinition, content::record, mask_secrets, schema::Shape, secrets::mask_error};
 
 type Check = dyn Fn(&Value) -> Result<()> + Send + Sync;
 
@@ -137,7 +137,8 @@ where
         cx.attribute("gen_ai.tool.call.id", call.id);
         record(cx, "gen_ai.tool.call.arguments", || &call.arguments);
         let input = (self.read)(&call.arguments)?;
-        let output = (self.show)(self.tool.call(input, cx).await?)?;
+        let mut output = (self.show)(self.tool.call(input, cx).await.map_err(mask_error)?)?;
+        output.text = mask_secrets(output.text);
         record(cx, "gen_ai.tool.call.result", || &output.text);
         Ok(output)
     }

@@ -127,15 +127,25 @@ impl Provider for Chat {
         self.connection.spec.model()
     }
 
+    fn lacks_price(&self) -> bool {
+        self.connection.lacks_price()
+    }
+
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
         let (connection, choice) = (&self.connection, request.tool_choice.clone());
         connection.describe(cx);
         cx.attribute("gen_ai.request.stream", true);
+        let input_bytes = super::price::size_of_input(&request);
         let request = encode(request, &connection.spec, &*self.target)?;
         let response = connection.in_time(self.stream(request, cx)).await?;
         if let Some(id) = response.response_id() {
             cx.attribute("gen_ai.response.id", id.to_owned());
         }
-        decode(response, &choice, connection)
+        let mut reply = decode(response, &choice, connection)?;
+        if reply.cost.usage().total() == 0 && reply.cost.known_dollars() == 0.0 {
+            reply.cost = connection.estimate(input_bytes, &reply);
+            cx.attribute("reflow.usage.estimated", true);
+        }
+        Ok(reply)
     }
 }

@@ -86,6 +86,7 @@ impl Connection {
             return Err(SpecError::Unsupported(format!("a price needs both `{}` and `{}`", PRICES[0], PRICES[1])));
         }
         let (key, headers) = credentials(&spec)?;
+        crate::keep_secret(&key);
         let query: Vec<_> = api_base.query_pairs().into_owned().chain(spec.query.clone()).collect();
         api_base.set_query(None);
 

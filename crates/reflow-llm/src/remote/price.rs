@@ -1,10 +1,16 @@
 //! What a call costs, by the user's prices, the provider's own figure or rig's catalogue.
 
+use std::net::IpAddr;
+
 use reflow_core::Cost;
 use rig_core::completion::Usage;
 use serde_json::Value;
 
 use super::{connection::Connection, vendor::Protocol};
+use crate::{Message, Reply, Request};
+
+/// The usual figure for English text.
+const BYTES_PER_TOKEN: usize = 4;
 
 /// LiteLLM's names for the dollars that one token costs.
 pub(super) const PRICES: [&str; 4] =
@@ -28,10 +34,33 @@ impl Connection {
         };
         let dollars = dollars(cost, spec.prices).or_else(|| match spec.vendor.protocol {
             // Only Ollama's cloud sends a bill.
-            Protocol::Ollama => (self.host() != "ollama.com" && !spec.model.ends_with("cloud")).then_some(0.0),
+            Protocol::Ollama => (!self.is_ollama_cloud()).then_some(0.0),
             _ => usage.cost.as_ref().map(|cost| cost.total).or_else(listed),
         });
         dollars.map_or(cost, |dollars| cost.with_dollars(dollars))
+    }
+
+    fn is_ollama_cloud(&self) -> bool {
+        self.host() == "ollama.com" || self.spec.model.ends_with("cloud")
+    }
+
+    pub fn lacks_price(&self) -> bool {
+        let is_local = match self.host().parse() {
+            Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private() || address.is_unspecified(),
+            Ok(IpAddr::V6(address)) => address.is_loopback() || address.is_unique_local(),
+            Err(_) => self.host() == "localhost",
+        };
+        let is_ollama = matches!(self.spec.vendor.protocol, Protocol::Ollama);
+        // OpenRouter's replies tell their price.
+        let needs_none = !is_ollama && is_local || self.spec.vendor.name == "openrouter";
+        !needs_none && self.cost(&Usage::new().input_tokens(1), None).dollars().is_none()
+    }
+
+    /// For a server that reports no tokens.
+    pub fn estimate(&self, input_bytes: usize, reply: &Reply) -> Cost {
+        let tokens = |bytes: usize| bytes.div_ceil(BYTES_PER_TOKEN) as u64;
+        let output = tokens(reply.text().len() + size_of_calls(reply));
+        self.cost(&Usage::new().input_tokens(tokens(input_bytes)).output_tokens(output), reply.model.as_deref())
     }
 
     /// What a broken stream had reported, in Anthropic's, OpenAI's or Gemini's words.
@@ -59,4 +88,16 @@ fn dollars(cost: Cost, [input, output, read, write]: [Option<f64>; 4]) -> Option
         (cost.cache_write_tokens, write.unwrap_or(input)),
     ];
     Some(parts.iter().map(|(tokens, price)| *tokens as f64 * price).sum())
+}
+
+fn size_of_calls(reply: &Reply) -> usize {
+    reply.calls().iter().map(|call| call.name.len() + call.arguments.to_string().len()).sum()
+}
+
+/// The bytes of a request that a model reads as text.
+pub(super) fn size_of_input(request: &Request) -> usize {
+    let tools = request.tools.iter().map(|tool| tool.description.len() + tool.schema.to_string().len());
+    let calls =
+        request.messages.iter().map(|said| if let Message::Assistant(reply) = said { size_of_calls(reply) } else { 0 });
+    request.size() + tools.chain(calls).sum::<usize>()
 }

@@ -126,7 +126,7 @@ fn describe(stdout: String, stderr: String, ending: Result<ExitStatus, String>) 
     let succeeded = failure.is_none();
     let stderr = if succeeded || stderr.is_empty() { stderr } else { format!("ERROR: {stderr}") };
     let parts = [stdout, failure.unwrap_or_default(), stderr];
-    let text = parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n");
+    let text = crate::mask_secrets(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n"));
     if succeeded { Ok(text) } else { Err(text.into()) }
 }
 

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::config::Config;
 use crate::Loader;
-use crate::diagnostic::{Location, Problems};
+use crate::allowed::{Allowed, Rule};
+use crate::diagnostic::{Location, Problems, nearest};
 use crate::field::{Field, Text};
 use crate::model::{Agent, Tool};
 use crate::tools::Builtin;
@@ -41,12 +42,14 @@ pub(super) fn read(
     ];
     let sections: Vec<_> =
         sections.iter().map(|section| section.trim()).filter(|section| !section.is_empty()).collect();
+    let (tools, allowed) = read_tools(root, config, loader);
     let agent = Agent {
         at: root.get("model").at(),
         system: sections.join("\n\n"),
         generator: config.generator(&model, home, problems),
         reasoning: None,
-        tools: read_tools(root.get("tools"), loader),
+        tools,
+        allowed,
         max_steps: Some(config.max_turns),
         cost: None,
         actor: None,
@@ -67,9 +70,27 @@ fn split(text: &str) -> Option<(&str, &str)> {
     Some((&text[..start], &text[end..]))
 }
 
-fn read_tools(list: Field<'_>, loader: &Loader) -> Vec<Tool> {
-    let mut tools = Vec::<Tool>::new();
-    for Text { value: name, at } in list.names() {
+fn read_tools(root: Field<'_>, config: &Config, loader: &Loader) -> (Vec<Tool>, Allowed) {
+    let (list, mut tools, mut own) = (root.get("tools"), Vec::<Tool>::new(), Vec::new());
+    let mut names = list.names();
+    let keys = Vec::from_iter(root.entries().filter(|entry| entry.key.to_lowercase().contains("tool")));
+    if keys.is_empty() {
+        names.extend(Builtin::APEX.iter().map(|builtin| Text { value: builtin.name().to_owned(), at: list.at() }));
+    }
+    // To pass over `disallowedTools` would give the agent what its author meant to keep from it.
+    for other in keys.iter().filter(|entry| nearest(entry.key, ["tools"]).is_none() && entry.key != "tools") {
+        list.problems.error(
+            &other.key_at(),
+            format!("`{}` is not supported: list what the agent may use under `tools`", other.key),
+        );
+    }
+    let has_whole_shell = names.iter().any(|name| name.value == "Bash");
+    for mut entry in names {
+        if entry.value.starts_with("Bash(") {
+            own.extend(Rule::read(&entry, list.problems));
+            entry.value = "Bash".to_owned();
+        }
+        let Text { value: name, at } = entry;
         if tools.iter().any(|tool| tool.name() == name) {
             continue;
         } else if loader.tools.contains_key(&name) {
@@ -84,5 +105,9 @@ fn read_tools(list: Field<'_>, loader: &Loader) -> Vec<Tool> {
             list.problems.unknown(&at, "tool", &name, known);
         }
     }
-    tools
+    if !tools.is_empty() {
+        tools.push(Tool::Builtin(Builtin::FailStage));
+    }
+    let only = if has_whole_shell { Vec::new() } else { own.clone() };
+    (tools, Allowed { rules: [own, config.allowed.clone()].concat(), only })
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use crate::diagnostic::{Location, Problems, Severity};
+use serde_json::Value;
+
+use crate::allowed::Rule;
+use crate::diagnostic::{Location, Problems, Severity, nearest};
 use crate::field::{Field, Text};
 use crate::generator::Generator;
 use crate::model::{CostLimit, Gate, Limits};
@@ -25,6 +28,7 @@ pub(super) struct Config {
     pub default_workflow: Option<Text>,
     pub disabled_agents: Vec<String>,
     pub gates: Vec<DeclaredGate>,
+    pub allowed: Vec<Rule>,
     pub limits: Limits,
     pub max_turns: u32,
     pub retries: u32,
@@ -38,7 +42,8 @@ impl Config {
             default_workflow: None,
             disabled_agents: Vec::new(),
             gates: Vec::new(),
-            limits: Limits::default(),
+            allowed: Vec::new(),
+            limits: Limits { cost: Some(CostLimit::by_default(Location::start_of(home))), ..Limits::default() },
             max_turns: DEFAULT_TURNS,
             retries: DEFAULT_RETRIES,
             models: BTreeMap::new(),
@@ -64,6 +69,7 @@ impl Config {
             "limits",
             "gates",
             "autonomy",
+            "permissions",
             "workspace",
             "git",
             "api",
@@ -89,11 +95,12 @@ impl Config {
 
         let autonomy = root.get("autonomy");
         self.gates = [root, autonomy].into_iter().flat_map(|parent| read_gates(parent.get("gates"))).collect();
-        for level in [autonomy.or_key("default"), autonomy.get("level")] {
-            if level.string().is_some_and(|name| name.trim().eq_ignore_ascii_case("manual")) {
-                level.error("`manual` autonomy is not supported: put a `gate` on each stage that needs approval");
-            }
+        check_autonomy(autonomy);
+        let rules = root.get("permissions").with_keys(&["allow"]);
+        for other in rules.entries().filter(|entry| ["deny", "ask"].contains(&entry.key)) {
+            other.error(format!("`{}` is not supported: list what may run under `allow`", other.key));
         }
+        self.allowed = rules.get("allow").names().iter().filter_map(|rule| Rule::read(rule, root.problems)).collect();
         let strategy = root.get("workspace").or_key("defaultStrategy");
         if let Some(strategy_name) = strategy.string().filter(|name| name != "none") {
             strategy.error(format!("`{strategy_name}` isolation is not supported: stages work in the project itself"));
@@ -110,13 +117,16 @@ impl Config {
             "maxTokensPerTask",
             "maxCostPerTask",
             "dailyBudget",
+            "commandTimeout",
             "maxConcurrentTasks",
         ]);
         self.max_turns = limits.get("maxTurns").count(1, u32::MAX).unwrap_or(DEFAULT_TURNS);
         self.retries = limits.get("maxRetries").count(0, MAX_RETRIES).unwrap_or(DEFAULT_RETRIES);
         self.limits = Limits {
             tokens: limits.get("maxTokensPerTask").count(1, u32::MAX),
-            cost: CostLimit::read(limits.get("maxCostPerTask")),
+            cost: CostLimit::or_default(limits.get("maxCostPerTask")),
+            daily: CostLimit::read(limits.get("dailyBudget")),
+            command_timeout: limits.get("commandTimeout").duration("seconds", 1.0),
             concurrent_runs: limits.get("maxConcurrentTasks").count(1, u32::MAX),
             retry_delay: limits
                 .get("retryDelayMs")
@@ -126,9 +136,6 @@ impl Config {
         };
         if self.limits.retry_factor.is_some_and(|factor| !(1.0..=100.0).contains(&factor)) {
             limits.get("retryBackoffFactor").error("`retryBackoffFactor` must be a number from 1 to 100");
-        }
-        if limits.get("dailyBudget").is_set() {
-            limits.get("dailyBudget").warn("`dailyBudget` is not enforced: limits apply to one run");
         }
     }
 
@@ -157,10 +164,34 @@ impl Config {
     }
 }
 
+/// A level may stand at any depth, as under `overrides`.
+fn check_autonomy(field: Field<'_>) {
+    if field.is_map() {
+        return field.entries().filter(|entry| entry.key != "gates").for_each(check_autonomy);
+    }
+    match field.json() {
+        Value::Array(_) => field.items().for_each(check_autonomy),
+        Value::String(level)
+            if level.trim().eq_ignore_ascii_case("manual") || nearest(level.trim(), ["manual"]).is_some() =>
+        {
+            field.error("`manual` autonomy is not supported: put a `gate` on each stage that needs approval");
+        }
+        _ => {}
+    }
+}
+
 impl CostLimit {
+    pub fn or_default(field: Field<'_>) -> Option<Self> {
+        if field.is_set() { Self::read(field) } else { Some(Self::by_default(field.at())) }
+    }
+
     /// Zero turns the limit off.
     pub fn read(field: Field<'_>) -> Option<Self> {
-        field.number().filter(|&dollars| dollars > 0.0).map(|dollars| Self { dollars, at: field.at() })
+        field.number().filter(|&dollars| dollars > 0.0).map(|dollars| Self {
+            dollars,
+            at: field.at(),
+            is_default: false,
+        })
     }
 }
 
@@ -188,6 +219,8 @@ pub(super) fn read_gates(list: Field<'_>) -> Vec<DeclaredGate> {
         let gate = Gate {
             id: id.value,
             stage: String::new(),
+            after: false,
+            results: BTreeMap::new(),
             description: item.get("description").string().unwrap_or_default(),
             approvers: item.get("approvers").names().into_iter().map(|name| name.value).collect(),
             timeout: item.get("timeout").duration("minutes", 60.0),

@@ -2,6 +2,7 @@
 
 mod agent;
 mod config;
+mod triggers;
 mod workflow;
 
 use std::collections::BTreeMap;

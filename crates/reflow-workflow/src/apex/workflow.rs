@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Project;
 use super::config::{DeclaredGate, MAX_RETRIES, read_gates};
+use super::{Project, triggers};
 use crate::condition::Condition;
 use crate::diagnostic::{Problems, Severity};
 use crate::field::{Field, Text};
@@ -70,10 +70,16 @@ impl Project<'_> {
                 definition.agents.extend(file.agent.clone().map(|agent| (draft.stage.agent.clone(), agent)));
             }
         }
-        warn_of_idle_gates(&gates, &own_gates, &drafts, problems);
         link(&mut drafts, problems);
+        let mut stages = Vec::from_iter(drafts.iter_mut().map(|draft| &mut draft.stage));
+        triggers::attach(&gates, &own_gates, &mut stages, problems);
+        let outputs: HashSet<_> = drafts.iter().flat_map(|draft| &draft.stage.outputs).collect();
+        let inputs = drafts.iter().flat_map(|draft| &draft.inputs).map(|input| &input.value);
+        definition.variables = inputs
+            .filter(|name| !outputs.contains(name) && name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+            .cloned()
+            .collect();
         definition.stages = drafts.into_iter().map(|draft| Arc::new(draft.stage)).collect();
-        definition.warn_of_unpriced_limits(None, problems);
         definition
     }
 
@@ -122,6 +128,7 @@ impl Project<'_> {
             timeout: field.get("timeout").duration("seconds", 1.0),
             retries: field.either("retries", "maxRetries").count(0, MAX_RETRIES).unwrap_or(self.config.retries),
             gate,
+            triggered: Vec::new(),
         };
         let depends_on = field.get("dependsOn").names();
         Some(Draft { stage: Stage { name: name?, ..stage }, field, depends_on, inputs })
@@ -142,23 +149,6 @@ fn check_isolation(isolation: Field<'_>) {
     if let Some(name) = mode.one_of(&["full", "worktree", "shared"]).filter(|name| name != "shared") {
         let kind = if name == "full" { "container" } else { "worktree" };
         mode.error(format!("{kind} isolation is not supported: stages work in the project itself, as with `shared`"));
-    }
-}
-
-/// Only a stage's `gate` pauses a run. An author who expects `trigger` to do so must hear of it.
-fn warn_of_idle_gates(
-    gates: &HashMap<&str, &DeclaredGate>,
-    own: &[DeclaredGate],
-    drafts: &[Draft<'_>],
-    problems: &Problems,
-) {
-    let named: HashSet<_> = drafts.iter().filter_map(|draft| Some(draft.stage.gate.as_ref()?.id.as_str())).collect();
-    let stages: HashSet<_> = drafts.iter().map(|draft| draft.stage.name.as_str()).collect();
-    let own: HashSet<_> = own.iter().map(|declared| declared.gate.id.as_str()).collect();
-    for (id, declared) in gates.iter().filter(|(id, declared)| declared.waits && !named.contains(*id)) {
-        if own.contains(id) || declared.trigger.split(':').any(|part| stages.contains(part.trim())) {
-            problems.warn(&declared.at, format!("the gate `{id}` pauses nothing until a stage says `gate: {id}`"));
-        }
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Reader, builtins, folder_of, tools};
 use crate::diagnostic::Location;
 use crate::field::{Field, Text};
-use crate::generator::Generator;
+use crate::generator::{Generator, variable};
 use crate::model::{Actor, Agent, CostLimit, Declared, JailPath, Tool};
 use crate::template::{Templates, Uses};
 use crate::tools::Builtin;
@@ -121,19 +122,29 @@ impl Reader<'_> {
         self.stored.extend(stores);
 
         let limits = root.get("limits").with_keys(&["max_steps", "max_cost", "timeout", "runs"]);
+        let steps = inherited(limits.get("max_steps"), "NERVE_MAX_STEPS", Some);
+        let dollars = inherited(limits.get("max_cost"), "NERVE_MAX_COST", |dollars: f64| {
+            (dollars.is_finite() && dollars >= 0.0).then_some(dollars)
+        });
+        let time =
+            inherited(limits.get("timeout"), "NERVE_TIMEOUT", |seconds| Duration::try_from_secs_f64(seconds).ok());
         let agent = Agent {
             at: root.get("generator").at(),
             system: system.value,
             generator: root.get("generator").text().and_then(|text| Generator::read(&text, folder, problems)),
             reasoning: root.get("reasoning").one_of(&["low", "medium", "high"]),
             tools,
-            max_steps: Some(limits.get("max_steps").count(0, u32::MAX).unwrap_or(DEFAULT_STEPS))
+            allowed: Default::default(),
+            max_steps: Some(limits.get("max_steps").count(0, u32::MAX).or(steps).unwrap_or(DEFAULT_STEPS))
                 .filter(|&steps| steps > 0),
-            cost: CostLimit::read(limits.get("max_cost")),
+            cost: match dollars {
+                Some(dollars) => (dollars > 0.0).then(|| CostLimit { dollars, at: limits.at(), is_default: false }),
+                None => CostLimit::or_default(limits.get("max_cost")),
+            },
             actor: Some(actor),
         };
         let timeout = Some(limits.get("timeout")).filter(|field| field.json() != 0);
-        Some((agent, timeout.and_then(|field| field.duration("seconds", 1.0))))
+        Some((agent, timeout.and_then(|field| field.duration("seconds", 1.0)).or(time.filter(|time| !time.is_zero()))))
     }
 
     /// Works out which variables the run itself must supply.
@@ -158,8 +169,19 @@ impl Reader<'_> {
                 actor.needs.insert(name, at);
             }
         }
+        self.mentioned = needs.mentioned;
         actor.includes = needs.templates.includes;
     }
+}
+
+/// The limit in one of Nerve's environment variables, unless the file sets its own.
+fn inherited<N: FromStr, T>(own: Field<'_>, name: &str, accept: impl Fn(N) -> Option<T>) -> Option<T> {
+    let text = variable(name).filter(|_| !own.is_set())?;
+    let limit = text.trim().parse().ok().and_then(accept);
+    if limit.is_none() {
+        own.error(format!("{name} is `{text}`, and must be a number that `{}` takes", own.key));
+    }
+    limit
 }
 
 /// The folders for reading and for writing.

@@ -33,13 +33,22 @@ pub(crate) struct Reader<'a> {
     stored: BTreeSet<String>,
     /// Defaults that earlier actors used. As in Nerve, they win over a later actor's own.
     inherited: Map<String, Value>,
+    /// The names that the latest actor's templates read.
+    mentioned: BTreeSet<String>,
     /// A registered node may set any variable.
     follows_node: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(loader: &'a Loader, problems: &'a Problems) -> Self {
-        Self { loader, problems, stored: BTreeSet::new(), inherited: Map::new(), follows_node: false }
+        Self {
+            loader,
+            problems,
+            stored: BTreeSet::new(),
+            inherited: Map::new(),
+            mentioned: BTreeSet::new(),
+            follows_node: false,
+        }
     }
 
     pub fn lone_agent(mut self, document: &Document) -> Definition {
@@ -51,7 +60,6 @@ impl<'a> Reader<'a> {
         let mut definition = definition(name.clone(), document.start.clone());
         definition.description = document.root(self.problems).get("description").string().unwrap_or_default();
         self.add_actor(&mut definition, &name, document, None);
-        definition.warn_of_unpriced_limits(None, self.problems);
         definition
     }
 
@@ -93,7 +101,6 @@ impl<'a> Reader<'a> {
                 self.add_actor(&mut definition, actor.key, &document, generator);
             }
         }
-        definition.warn_of_unpriced_limits(None, self.problems);
         definition
     }
 
@@ -111,6 +118,7 @@ impl<'a> Reader<'a> {
             (agent.generator, agent.at) = (Some(generator), at);
         }
         definition.agents.insert(name.to_owned(), Arc::new(agent));
+        definition.variables.append(&mut self.mentioned);
         push_stage(definition, name, timeout);
     }
 }

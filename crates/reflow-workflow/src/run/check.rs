@@ -3,9 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::{Input, Options};
-use crate::Generator;
 use crate::diagnostic::{Invalid, Problems, Severity};
-use crate::model::{Agent, CostLimit, Definition, Transport};
+use crate::model::{Definition, Transport};
 
 impl Definition {
     /// Reports each variable that a template needs and that neither `input`, the environment, a
@@ -36,14 +35,22 @@ impl Definition {
     }
 
     pub(super) fn check_options(&self, options: &Options, problems: &Problems) {
-        let limits: BTreeSet<_> = self.cost_limits().map(|(limit, _)| &limit.at).collect();
-        for warning in self.warnings.iter().filter(|warning| !limits.contains(&warning.location)) {
+        for warning in &self.warnings {
             problems.add(Severity::Warning, &warning.location, warning.message.clone(), warning.suggestion.clone());
         }
-        let is_overridden = options.generator.is_some() || options.model.is_some();
-        self.warn_of_unpriced_limits(is_overridden.then_some(options.generator.as_ref()), problems);
-
-        for gate in self.stages.iter().filter_map(|stage| stage.gate.as_ref()).filter(|_| options.gate.is_none()) {
+        match (&self.limits.daily, options.spent_today) {
+            (Some(daily), None) => {
+                problems.error(&daily.at, "`dailyBudget` cannot hold: nothing here knows what was spent today")
+            }
+            (Some(daily), Some(spent)) if spent >= daily.dollars => {
+                problems.error(
+                    &daily.at,
+                    format!("the daily budget of ${} is used up, with ${spent:.4} spent today", daily.dollars),
+                );
+            }
+            _ => {}
+        }
+        for gate in self.stages.iter().flat_map(|stage| stage.gates()).filter(|_| options.gate.is_none()) {
             problems.error(
                 &self.at,
                 format!("the stage `{}` waits at the gate `{}`, and nothing here can approve it", gate.stage, gate.id),
@@ -66,24 +73,6 @@ impl Definition {
         let directory = options.directory.as_ref().unwrap_or(&self.directory);
         if !directory.is_dir() {
             problems.error(&self.at, format!("the workflow works in {}, which is not a folder", directory.display()));
-        }
-    }
-
-    /// Each cost limit with each agent that it applies to.
-    fn cost_limits(&self) -> impl Iterator<Item = (&CostLimit, &Agent)> {
-        self.agents
-            .values()
-            .flat_map(|agent| self.limits.cost.iter().chain(&agent.cost).map(move |limit| (limit, &**agent)))
-    }
-
-    /// `replacement` is the generator of every agent, if the run has overridden their own.
-    pub(crate) fn warn_of_unpriced_limits(&self, replacement: Option<Option<&Generator>>, problems: &Problems) {
-        for (limit, agent) in self.cost_limits() {
-            if replacement.unwrap_or(agent.generator.as_ref()).and_then(Generator::price).is_none() {
-                let message = "this cost limit does not count a model that has no price: \
-                               add `input_cost_per_token` and `output_cost_per_token` to its generator";
-                problems.warn(&limit.at, message);
-            }
         }
     }
 }

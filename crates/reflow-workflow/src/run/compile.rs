@@ -5,20 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reflow_core::{NodeExt, Retry, Settled, with_retry};
+use reflow_core::{NodeExt, Retry, RunOptions, Settled, with_retry};
 use reflow_llm::{Model, Shell};
 
-use super::meter::Meter;
+use super::clock::WorkingTime;
+use super::limits::{needs_price, of_agent};
 use super::outputs::{Expected, Wanted};
 use super::stage::Step;
 use super::work::{Attempt, Models, Work};
 use super::{Options, StageNode, StageOutput};
-use crate::diagnostic::Problems;
-use crate::generator::{Replay, Source, connect};
+use crate::diagnostic::{Problems, Severity};
+use crate::generator::{Replay, Source, connect, variable};
 use crate::model::{Agent, Definition, Format, Stage, Tool};
 use crate::{Generator, Loader};
 
-const DEFAULT_GENERATOR: &str = "openai/gpt-4o-mini";
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
@@ -40,16 +40,16 @@ pub(super) struct Compiler<'a> {
 /// A spec, its secrets, and the level of reasoning.
 type Connection = (String, Vec<(String, String)>, Option<String>);
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
 impl<'a> Compiler<'a> {
     pub fn new(loader: &'a Loader, definition: &'a Definition, options: Options, problems: &'a Problems) -> Self {
         let from_environment =
             || Duration::try_from_secs_f64(variable("NERVE_SHELL_TIMEOUT")?.trim().parse().ok()?).ok();
         let directory = options.directory.clone().unwrap_or_else(|| definition.directory.clone());
-        let timeout = options.command_timeout.or_else(from_environment).unwrap_or(COMMAND_TIMEOUT);
+        let timeout = options
+            .command_timeout
+            .or_else(from_environment)
+            .or(definition.limits.command_timeout)
+            .unwrap_or(COMMAND_TIMEOUT);
         let shell = Shell::new(&directory).timeout(timeout);
         let mut expected = HashMap::<_, Expected>::new();
         for condition in definition.stages.iter().flat_map(|stage| &stage.condition) {
@@ -70,14 +70,21 @@ impl<'a> Compiler<'a> {
         let mut work = match (self.definition.agents.get(&stage.agent), self.loader.agents.get(&stage.agent)) {
             (Some(agent), _) => {
                 let work = Arc::new(self.work(stage, agent, wanted)?);
-                Attempt(work.clone()).with_options(move |cx| Meter::options(work.price, cx)).boxed()
+                let limit = agent.cost.clone().filter(|_| self.options.max_cost.is_none());
+                let is_strict = self.options.model.is_some()
+                    && !self.definition.version.is_first()
+                    && needs_price(self.definition, agent, &self.options);
+                Attempt(work)
+                    .with_options(move |_| RunOptions::new().extension(of_agent(limit.as_ref(), is_strict)))
+                    .boxed()
             }
             (None, Some(node)) if stage.outputs.is_empty() => node.clone(),
             (None, Some(node)) => checked(node.clone(), wanted),
             (None, None) => return self.unregistered("agent", &stage.agent),
         };
         if let Some(timeout) = stage.timeout {
-            work = work.timeout(timeout).boxed();
+            let can_ask = self.options.user.is_some() && self.definition.agents.contains_key(&stage.agent);
+            work = if can_ask { work.wrap(WorkingTime(timeout)).boxed() } else { work.timeout(timeout).boxed() };
         }
         if stage.retries > 0 {
             let first = self.definition.limits.retry_delay.unwrap_or(RETRY_DELAY);
@@ -106,39 +113,29 @@ impl<'a> Compiler<'a> {
         let registered =
             registered.map(|name| self.loader.tools.get(name).cloned().or_else(|| self.unregistered("tool", name)));
         let registered = registered.collect::<Option<_>>()?;
-        let (model, price): (Models, _) = match self.options.model.clone() {
-            Some(model) => (Arc::new(move |_| model.clone()), [0.0; 2]),
+        let model: Models = match self.options.model.clone() {
+            Some(model) => Arc::new(move |_| model.clone()),
             None => {
-                let generator = self.generator(agent)?;
-                (self.connect(&generator, stage, agent)?, generator.price().unwrap_or_default())
+                let generator = Generator::of(agent, self.options.generator.as_ref());
+                self.connect(&generator.map_err(|error| self.problems.error(&agent.at, error)).ok()?, stage, agent)?
             }
         };
-        let (options, shell, run_cost) =
-            (self.options.clone(), self.shell.clone(), self.definition.limits.cost.clone());
+        let (options, shell) = (self.options.clone(), self.shell.clone());
         Some(Work {
             name: stage.agent.clone(),
             agent: agent.clone(),
             wanted,
             registered,
             model,
-            price,
-            run_cost,
             options,
             directory: self.directory.clone(),
             shell,
         })
     }
 
-    fn generator(&self, agent: &Agent) -> Option<Generator> {
-        self.options.generator.clone().or_else(|| agent.generator.clone()).or_else(|| {
-            let parsed = variable("NERVE_GENERATOR").as_deref().unwrap_or(DEFAULT_GENERATOR).parse();
-            parsed.map_err(|error| self.problems.error(&agent.at, format!("NERVE_GENERATOR: {error}"))).ok()
-        })
-    }
-
     fn connect(&mut self, generator: &Generator, stage: &Stage, agent: &Agent) -> Option<Models> {
         let written = match &generator.source {
-            Source::Spec(written) => written,
+            Source::Spec(written) => &generator.priced(written),
             Source::Replay(replies) => {
                 let Some(replies) = replies.get(&stage.name).cloned() else {
                     self.problems.error(&agent.at, format!("the replay file has no replies for `{}`", stage.name));
@@ -157,6 +154,15 @@ impl<'a> Compiler<'a> {
                 connected.map_err(|error| self.problems.error(&agent.at, error.to_string())).ok()
             });
         let model = model.clone()?;
+        if model.lacks_price() && needs_price(self.definition, agent, &self.options) {
+            let severity = if self.definition.version.is_first() { Severity::Warning } else { Severity::Error };
+            let message = format!(
+                "the cost limit cannot hold, since `{}` has no known price: \
+ add `input_cost_per_token` and `output_cost_per_token` to its generator",
+                generator.name()
+            );
+            self.problems.add(severity, &agent.at, message, None);
+        }
         Some(Arc::new(move |_| model.clone()))
     }
 }

@@ -1,8 +1,10 @@
 //! A definition compiled to core's DAG.
 
+mod action;
 mod check;
+mod clock;
 mod compile;
-mod meter;
+mod limits;
 mod options;
 mod outputs;
 mod render;
@@ -17,8 +19,10 @@ use std::sync::Arc;
 
 use reflow_core::{Context, Dag, Error, Name, NamedDag, Node, Result, Shape};
 
+pub use action::ACTION;
 use compile::Compiler;
-pub use options::{Answers, Options, Question, User};
+use limits::Limits;
+pub use options::{Answers, Options, Permission, Question, User};
 use report::Ledger;
 pub use report::{Progress, Report, Status, StepReport};
 use session::Session;
@@ -36,6 +40,7 @@ use crate::model::Definition;
 pub struct Workflow {
     definition: Arc<Definition>,
     stages: Dag<Arc<Ledger>, Vec<(Name, Handed)>>,
+    limits: Limits,
     warnings: Vec<Diagnostic>,
 }
 
@@ -46,6 +51,7 @@ impl Loader {
     pub fn compile(&self, definition: &Definition, options: Options) -> Result<Workflow, Invalid> {
         let problems = Problems::default();
         definition.check_options(&options, &problems);
+        let limits = Limits::new(definition, &options);
         let mut compiler = Compiler::new(self, definition, options, &problems);
         let mut dag = NamedDag::new(&definition.name);
         for (position, stage) in definition.stages.iter().enumerate() {
@@ -55,7 +61,7 @@ impl Loader {
         }
         let (_, warnings) = problems.finish(Some(()))?;
         let dag = dag.build().map_err(|error| Invalid::at(&definition.at, error.to_string()))?;
-        Ok(Workflow { definition: Arc::new(definition.clone()), stages: dag.finish_running(), warnings })
+        Ok(Workflow { definition: Arc::new(definition.clone()), stages: dag.finish_running(), limits, warnings })
     }
 }
 
@@ -74,7 +80,7 @@ impl Workflow {
 impl Node<Input, Report> for Workflow {
     async fn act(&self, input: Input, cx: &mut Context) -> Result<Report> {
         let checked = self.definition.check(&input).map_err(Error::permanent);
-        let ledger = Ledger::open(self.definition.clone(), input);
+        let ledger = Ledger::open(self.definition.clone(), &self.limits, input);
 
         let outcome = match checked {
             // The DAG needs no step of its own: stages sit directly under the workflow.

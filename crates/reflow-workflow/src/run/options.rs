@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use reflow_core::{BoxNode, Node, NodeExt};
+use reflow_core::{BoxNode, Cost, Node, NodeExt};
 use reflow_llm::Model;
 
 use super::{StageInput, StageNode, StageOutput};
@@ -23,6 +23,10 @@ pub struct Options {
     pub(super) directory: Option<PathBuf>,
     pub(super) allow_shell: bool,
     pub(super) command_timeout: Option<Duration>,
+    pub(super) max_tokens: Option<u64>,
+    pub(super) max_cost: Option<f64>,
+    pub(super) spent_before: Cost,
+    pub(super) spent_today: Option<f64>,
     pub(super) user: Option<Arc<dyn User>>,
     pub(super) gate: Option<BoxNode<Gate, ()>>,
     pub(super) wrap: Option<Arc<Wrap>>,
@@ -54,9 +58,34 @@ impl Options {
         Self { allow_shell, ..self }
     }
 
-    /// How long one command may run. The default is `NERVE_SHELL_TIMEOUT` seconds, or else 120.
+    /// How long one command may run. The default is `NERVE_SHELL_TIMEOUT`, or else the config's
+    /// `limits.commandTimeout`, or else 120 seconds.
     pub fn command_timeout(self, timeout: Duration) -> Self {
         Self { command_timeout: Some(timeout), ..self }
+    }
+
+    /// Limits the tokens of the whole run, in place of the file's limit.
+    pub fn max_tokens(self, tokens: u64) -> Self {
+        Self { max_tokens: Some(tokens), ..self }
+    }
+
+    /// Limits the dollars of the whole run, in place of the file's limits for the run and for each actor.
+    pub fn max_cost(self, dollars: f64) -> Self {
+        Self { max_cost: Some(dollars), ..self }
+    }
+
+    /// What earlier attempts at this run have cost: the sum of their [`Report::cost`](crate::Report::cost).
+    ///
+    /// Without it, the run's limits count those earlier calls that a journal gives back.
+    pub fn spent_before(self, cost: Cost) -> Self {
+        Self { spent_before: cost, ..self }
+    }
+
+    /// The dollars that the project's runs have spent today, earlier attempts at this one included.
+    ///
+    /// Without this, a workflow with a [`daily_budget`](crate::Definition::daily_budget) does not compile.
+    pub fn spent_today(self, dollars: f64) -> Self {
+        Self { spent_today: Some(dollars), ..self }
     }
 
     /// Who is asked for permission and for answers.
@@ -64,7 +93,7 @@ impl Options {
         Self { user: Some(Arc::new(user)), ..self }
     }
 
-    /// Runs `decide` before each gated stage whose condition holds. `Ok` opens the gate,
+    /// Runs `decide` at each gate of a stage whose condition holds. `Ok` opens the gate,
     /// [`Error::paused`](reflow_core::Error::paused) pauses the run, and any other error fails it.
     ///
     /// Without this, a workflow with a gated stage does not compile.
@@ -104,6 +133,17 @@ pub trait User: Send + Sync + 'static {
         Box::pin(async { false })
     }
 
+    /// The same question, for a user who can also answer "always". By default it asks
+    /// [`allow_command`](Self::allow_command).
+    fn permit<'a>(&'a self, stage: &'a str, command: &'a str) -> BoxFuture<'a, Permission> {
+        Box::pin(
+            async move { if self.allow_command(stage, command).await { Permission::Once } else { Permission::No } },
+        )
+    }
+
+    /// A tool is about to do this. Its step gets the same line as its attribute [`ACTION`](crate::ACTION).
+    fn acting(&self, stage: &str, action: &str) {}
+
     /// The answer to a question from Nerve's `inquire` namespace, if there is anyone to give it.
     fn ask<'a>(&'a self, stage: &'a str, question: &'a Question) -> BoxFuture<'a, Option<String>> {
         Box::pin(async { None })
@@ -111,6 +151,19 @@ pub trait User: Send + Sync + 'static {
 
     /// The result of a tool that has `print: true`.
     fn show(&self, stage: &str, text: &str) {}
+}
+
+/// The [`User`]'s answer to whether a command may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    /// It may not.
+    No,
+    /// This time.
+    Once,
+    /// This very command, in any stage, until the run ends or pauses.
+    Always,
+    /// Any command, until the run ends or pauses.
+    Everything,
 }
 
 /// What a model asks the [`User`].

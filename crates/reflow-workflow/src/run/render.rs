@@ -104,9 +104,10 @@ impl Session {
                 return rendered.map_err(|error| failure(&error));
             };
             let tool = &self.work.agent.tools[position];
+            self.announce(tool, &arguments);
             let result = match cx.invoke(tool.name().to_owned(), self.call(tool, &arguments)).await {
                 Err(error) if error.is_interruption() => return Err(error),
-                result => result.unwrap_or_else(|error| error.to_string()),
+                result => reflow_llm::mask_secrets(result.unwrap_or_else(|error| error.to_string())),
             };
             let mut calls = lock(&calls);
             calls.results.push(result);

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use reflow_core::{Error, ErrorKind, Usage};
+use reflow_core::{Cost, Error, ErrorKind, Usage};
 use reflow_llm::Budget;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::meter::{Spending, Tokens};
+use super::limits::{Limits, Meter};
 use super::{Input, StageOutput};
-use crate::model::{Definition, Format};
+use crate::model::{Definition, Format, is_false};
 
 /// How far a run, or one of its stages, came.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +52,12 @@ pub struct Report {
     pub outputs: Map<String, Value>,
     /// The tokens spent, failed attempts included. A stage whose output was stored earlier spends none.
     pub usage: Usage,
+    /// The same tokens, with their price where that is known.
+    #[serde(default)]
+    pub cost: Cost,
+    /// Whether a server reported no tokens, so that some of these are estimates.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub estimated: bool,
     /// Why it failed or paused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
@@ -68,6 +74,9 @@ pub struct StepReport {
     /// The agent's closing words, or nothing.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub summary: String,
+    /// The commands that it asked for and was not allowed to run, with secrets masked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
 }
 
 /// A view of the latest run that was given it through [`Input::progress`].
@@ -99,9 +108,10 @@ pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 pub(super) struct Ledger {
     pub definition: Arc<Definition>,
     pub task: Option<String>,
-    pub budget: Option<Budget>,
-    pub spending: Spending,
-    pub tokens: Tokens,
+    pub budget: Budget,
+    pub meter: Meter,
+    /// The commands that the user has allowed for the rest of the run. `None` stands for all.
+    pub permitted: tokio::sync::Mutex<Vec<Option<String>>>,
     pub state: Mutex<State>,
 }
 
@@ -109,25 +119,27 @@ pub(super) struct State {
     pub variables: Map<String, Value>,
     pub statuses: Vec<Status>,
     pub outputs: Vec<Option<StageOutput>>,
+    pub refused: Vec<Vec<String>>,
     ending: Option<(Status, Option<String>)>,
 }
 
 impl Ledger {
-    pub fn open(definition: Arc<Definition>, input: Input) -> Arc<Self> {
+    pub fn open(definition: Arc<Definition>, limits: &Limits, input: Input) -> Arc<Self> {
         let count = definition.stages.len();
         let state = State {
             variables: input.variables,
             statuses: vec![Status::Pending; count],
             outputs: vec![None; count],
+            refused: vec![Vec::new(); count],
             ending: None,
         };
-        let budget = definition.limits.tokens.map(|tokens| Budget::new(tokens.into()));
+        let meter = Meter::default();
         let ledger = Arc::new(Self {
             definition,
             task: input.task,
-            budget,
-            spending: Spending::default(),
-            tokens: Tokens::default(),
+            budget: limits.budget(&meter),
+            meter,
+            permitted: Default::default(),
             state: Mutex::new(state),
         });
         if let Some(progress) = input.progress {
@@ -140,12 +152,15 @@ impl Ledger {
         lock(&self.state).statuses[position] = status;
     }
 
-    pub fn succeed(&self, position: usize, output: StageOutput) {
+    pub fn deliver(&self, position: usize, output: StageOutput) {
         let mut state = lock(&self.state);
         if self.definition.format == Format::Nerve {
             state.variables.extend(output.outputs.clone());
         }
-        (state.statuses[position], state.outputs[position]) = (Status::Succeeded, Some(output));
+        if state.refused[position].is_empty() {
+            state.refused[position].clone_from(&output.refused);
+        }
+        state.outputs[position] = Some(output);
     }
 
     pub fn close(&self, error: Option<&Error>) {
@@ -166,10 +181,12 @@ impl Ledger {
     pub fn report(&self) -> Report {
         let state = lock(&self.state);
         let (status, error) = state.ending.clone().unwrap_or((Status::Running, None));
-        let mut report = Report { status, usage: *lock(&self.tokens.0), error, ..Report::default() };
+        let (cost, estimated) = self.meter.read();
+        let mut report = Report { status, usage: cost.usage(), cost, estimated, error, ..Report::default() };
         for ((name, &status), output) in self.definition.stages().zip(&state.statuses).zip(&state.outputs) {
             let summary = output.as_ref().map(|output| output.summary.clone()).unwrap_or_default();
-            report.steps.push(StepReport { name: name.to_owned(), status, summary });
+            let refused = state.refused[report.steps.len()].clone();
+            report.steps.push(StepReport { name: name.to_owned(), status, summary, refused });
             match (output, self.definition.format) {
                 (Some(output), Format::Apex) => {
                     drop(report.outputs.insert(name.to_owned(), output.outputs.clone().into()))

@@ -5,14 +5,16 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use reflow_core::{Error, Result};
+use reflow_core::{Context, Error, Result};
 use reflow_llm::{FileEdit, Files};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::clock::Clock;
 use super::report::lock;
+use super::stage::Place;
 use super::work::Work;
-use super::{Answers, Question, StageInput, StageOutput};
+use super::{Answers, Permission, Question, StageInput, StageOutput, action};
 use crate::model::{Declared, JailPath, Tool};
 use crate::shell::{self, Script};
 use crate::tools::{Builtin, as_text};
@@ -28,6 +30,9 @@ pub(super) struct Session {
 
     /// How many steps the agent has begun.
     pub steps: AtomicUsize,
+    /// Of each workflow around it, the outermost first.
+    places: Vec<Place>,
+    clocks: Vec<Clock>,
     /// Fixed when the agent starts, so that it cannot move its jail.
     files: std::sync::OnceLock<Files>,
 }
@@ -64,7 +69,7 @@ impl Arguments<'_> {
 }
 
 impl Session {
-    pub fn open(work: Arc<Work>, input: StageInput) -> Result<Arc<Self>> {
+    pub fn open(work: Arc<Work>, input: StageInput, cx: &Context) -> Result<Arc<Self>> {
         let thoughts = input.results.values().flat_map(|result| result.thoughts.clone()).collect();
         let output = Mutex::new(StageOutput { thoughts, ..StageOutput::default() });
         let session = Arc::new(Self {
@@ -73,6 +78,8 @@ impl Session {
             output,
             failure: Mutex::default(),
             steps: 0.into(),
+            places: cx.extensions().cloned().collect(),
+            clocks: cx.extensions().cloned().collect(),
             files: Default::default(),
         });
         let actor = session.work.agent.actor.as_ref();
@@ -87,6 +94,23 @@ impl Session {
             .map_err(|error| Error::permanent(format!("cannot open the agent's folders: {error}")))?;
         _ = session.files.set(files);
         Ok(session)
+    }
+
+    /// Tells the user what a call is going to do, and returns that line.
+    pub fn announce(self: &Arc<Self>, tool: &Tool, arguments: &Value) -> String {
+        let line = action::line(&match tool {
+            Tool::Builtin(builtin) => action::of_builtin(*builtin, arguments),
+            // As it is written, since its other values may come from the environment.
+            Tool::Declared(Declared { command: Some(command), arguments: declared, .. }) if declared.is_empty() => {
+                command.clone()
+            }
+            Tool::Declared(Declared { command: Some(command), .. }) => {
+                format!("{} with {}", command.trim(), action::of_arguments(arguments))
+            }
+            _ => action::of_arguments(arguments),
+        });
+        self.work.options.user.iter().for_each(|user| user.acting(&self.input.stage, &line));
+        line
     }
 
     /// An error goes back to the model as text.
@@ -124,7 +148,7 @@ impl Session {
             Builtin::Bash => self.free_form("bash", given.text("command")?).await,
             Builtin::Shell => self.free_form("/bin/sh", given.text("command")?).await,
             Builtin::Complete => Ok(given.optional("reason")?.unwrap_or_default()),
-            Builtin::Fail => {
+            Builtin::Fail | Builtin::FailStage => {
                 *lock(&self.failure) = Some(given.optional("reason")?.unwrap_or_else(|| "no reason given".to_owned()));
                 Ok(String::new())
             }
@@ -187,21 +211,45 @@ impl Session {
     }
 
     async fn free_form(&self, shell: &str, command: String) -> Result<String> {
-        let allowed = match (&self.work.options.user, self.work.options.allow_shell) {
-            (Some(user), false) => user.allow_command(&self.input.stage, &command).await,
-            (_, allowed) => allowed,
+        let listed = self.work.agent.allowed.verdict(&command);
+        let is_allowed = match listed {
+            Some(verdict) => verdict,
+            None => self.work.options.allow_shell || self.is_permitted(&command).await,
         };
-        if !allowed {
-            return Err(
-                "the command did not run: the user has not allowed shell commands (--allow-shell). Go on without it"
+        if !is_allowed {
+            let line = action::line(&command);
+            self.places.iter().for_each(|Place(run, stage)| lock(&run.state).refused[*stage].push(line.clone()));
+            lock(&self.output).refused.push(line);
+            return Err(match listed {
+                Some(_) => format!("the command did not run.{}", self.work.agent.allowed.advice()).into(),
+                None => "the command did not run: the user has not allowed shell commands (--allow-shell). \
+                         Go on without it if you can, and never report it as done"
                     .into(),
-            );
+            });
         }
         self.work.shell.run(Script { text: command, values: Vec::new() }.command(shell, |_| false)).await
     }
 
+    async fn is_permitted(&self, command: &str) -> bool {
+        let (Some(user), Some(Place(run, _))) = (&self.work.options.user, self.places.first()) else { return false };
+        let _stopped = Vec::from_iter(self.clocks.iter().map(Clock::stop));
+        // One question at a time, so that "always" also answers those that wait.
+        let mut permitted = run.permitted.lock().await;
+        if permitted.iter().any(|earlier| earlier.as_ref().is_none_or(|earlier| earlier == command)) {
+            return true;
+        }
+        let permission = user.permit(&self.input.stage, command).await;
+        match permission {
+            Permission::Always => permitted.push(Some(command.to_owned())),
+            Permission::Everything => permitted.push(None),
+            Permission::No | Permission::Once => {}
+        }
+        permission != Permission::No
+    }
+
     async fn ask(&self, given: &Arguments<'_>, answers: Answers) -> Result<String> {
         let question = Question { text: given.text("question")?, answers };
+        let _stopped = Vec::from_iter(self.clocks.iter().map(Clock::stop));
         let answer = match &self.work.options.user {
             Some(user) => user.ask(&self.input.stage, &question).await,
             None => None,

@@ -12,6 +12,10 @@ use crate::model::{Gate, Stage};
 /// The stages whose results a dependent gets: the stage itself or, if it was skipped, those it got.
 pub(super) type Handed = BTreeSet<usize>;
 
+/// A run and the position of a stage in it. An agent finds one for each workflow around it.
+#[derive(Clone)]
+pub(super) struct Place(pub Arc<Ledger>, pub usize);
+
 pub(super) struct Step {
     pub position: usize,
     pub stage: Arc<Stage>,
@@ -38,7 +42,7 @@ impl Node<Inputs<Arc<Ledger>, Handed>, Handed> for Step {
 }
 
 impl Step {
-    async fn run(&self, ledger: &Ledger, handed: Handed, cx: &mut Context) -> Result<Handed> {
+    async fn run(&self, ledger: &Arc<Ledger>, handed: Handed, cx: &mut Context) -> Result<Handed> {
         if let Some(condition) = &self.stage.condition {
             let state = lock(&ledger.state);
             let find = |reference: usize| {
@@ -52,16 +56,27 @@ impl Step {
                 return Ok(handed);
             }
         }
-        if let (Some(decide), Some(gate)) = (&self.gate, &self.stage.gate) {
-            cx.run(decide, gate.clone()).await?;
-        }
+        self.pass_gates(false, ledger, &handed, cx).await?;
         let limited = (&self.work).with_options(|_| {
-            let options = RunOptions::new().observe(ledger.tokens.clone()).extension(ledger.spending.clone());
-            ledger.budget.iter().cloned().fold(options, RunOptions::extension)
+            let place = Place(ledger.clone(), self.position);
+            RunOptions::new().observe(ledger.meter.clone()).extension(ledger.budget.clone()).extension(place)
         });
         let output = cx.run(&limited, self.input(ledger, &handed)).await?;
-        ledger.succeed(self.position, output);
-        Ok(Handed::from([self.position]))
+        ledger.deliver(self.position, output);
+        let own = Handed::from([self.position]);
+        self.pass_gates(true, ledger, &own, cx).await?;
+        ledger.set(self.position, Status::Succeeded);
+        Ok(own)
+    }
+
+    async fn pass_gates(&self, after: bool, ledger: &Ledger, judged: &Handed, cx: &mut Context) -> Result<()> {
+        let Some(decide) = &self.gate else { return Ok(()) };
+        for gate in self.stage.gates() {
+            if gate.after == after {
+                cx.run(decide, Gate { results: self.input(ledger, judged).results, ..gate.clone() }).await?;
+            }
+        }
+        Ok(())
     }
 
     fn input(&self, ledger: &Ledger, handed: &Handed) -> StageInput {

@@ -78,6 +78,9 @@ pub struct StageOutput {
     pub outputs: Map<String, Value>,
     /// The notes of Nerve's `reasoning` namespace, which the next actor starts with.
     pub thoughts: Vec<String>,
+    /// The commands that the agent asked for and was not allowed to run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
 }
 
 impl StageOutput {

@@ -10,11 +10,10 @@ use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Sett
 use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell, StepLimit};
 use serde_json::Value;
 
-use super::meter::Meter;
 use super::outputs::{SUBMIT, Wanted};
 use super::report::lock;
 use super::{Options, Session, StageInput, StageOutput};
-use crate::model::{Agent, CostLimit, Server, Tool, Transport};
+use crate::model::{Agent, Server, Tool, Transport};
 use crate::shell;
 use crate::tools::{Builtin, as_text};
 
@@ -34,9 +33,6 @@ pub(super) struct Work {
     pub wanted: Wanted,
     pub registered: Vec<AgentTool>,
     pub model: Models,
-    /// Zero if it is not known.
-    pub price: [f64; 2],
-    pub run_cost: Option<CostLimit>,
     pub options: Arc<Options>,
     pub directory: PathBuf,
     pub shell: Arc<Shell>,
@@ -46,7 +42,7 @@ pub(super) struct Attempt(pub Arc<Work>);
 
 impl Node<StageInput, StageOutput> for Attempt {
     async fn act(&self, input: StageInput, cx: &mut Context) -> Result<StageOutput> {
-        Box::pin(Session::open(self.0.clone(), input)?.converse(cx)).await
+        Box::pin(Session::open(self.0.clone(), input, cx)?.converse(cx)).await
     }
 
     fn name(&self) -> Name {
@@ -73,7 +69,7 @@ impl Session {
             return Ok(StageOutput { summary, ..lock(&self.output).clone() });
         }
         if let Ok(outputs) = wanted.take(&serde_json::from_str(&summary).unwrap_or_default()) {
-            return Ok(StageOutput { outputs, ..StageOutput::default() });
+            return Ok(StageOutput { outputs, ..lock(&self.output).clone() });
         }
         let mut task = briefing(&self.input);
         if !agent.tools.is_empty() {
@@ -86,7 +82,7 @@ impl Session {
         let (check, model) = (wanted.clone(), model(self.steps.load(Ordering::Relaxed)));
         let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).lenient().system(System(self.clone()));
         let given = cx.run(&extract.validate(move |given| check.take(given).map(drop)), task).await?;
-        Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..StageOutput::default() })
+        Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..lock(&self.output).clone() })
     }
 
     fn agent(self: &Arc<Self>, model: Model) -> reflow_llm::Agent {
@@ -103,7 +99,7 @@ impl Session {
         let agent = spec.actor.iter().flat_map(|actor| &actor.servers).map(mcp).fold(agent, reflow_llm::Agent::mcp);
         // An actor with no tool to finish by would never end, so its first plain answer ends it.
         match spec.tools.iter().filter(|tool| ends_actor(tool)).map(Tool::name).collect::<Vec<_>>().join(" or ") {
-            names if names.is_empty() => agent,
+            names if names.is_empty() || spec.actor.is_none() => agent,
             names => agent.remind(format!("Go on by calling a tool. When the task is over, call {names}.")),
         }
     }
@@ -115,7 +111,10 @@ impl Session {
             Tool::Declared(declared) => (declared.description.as_str(), false),
             Tool::Registered(_) => return None,
         };
-        let tool = AgentTool::with_schema(description, spec.schema(), Call(self.clone(), position));
+        let advice =
+            if matches!(spec, Tool::Builtin(Builtin::Bash)) { self.work.agent.allowed.advice() } else { String::new() };
+        let tool =
+            AgentTool::with_schema(description.to_owned() + &advice, spec.schema(), Call(self.clone(), position));
         let tool = if changes_session(spec) { tool.unsaved() } else { tool };
         Some(match (ends_actor(spec), only_reads) {
             (true, _) => tool.ends_agent(),
@@ -127,12 +126,12 @@ impl Session {
 
 /// Whether all that it does is to the session, which a resumed agent must build again.
 fn changes_session(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail))
+    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail | Builtin::FailStage))
         || matches!(tool, Tool::Declared(declared) if declared.command.is_none())
 }
 
 fn ends_actor(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail))
+    matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail | Builtin::FailStage))
         || matches!(tool, Tool::Declared(declared) if declared.completes)
 }
 
@@ -157,7 +156,9 @@ fn mcp(server: &Server) -> McpServer {
 struct Call(Arc<Session>, usize);
 
 impl reflow_core::Tool<Value, String> for Call {
-    async fn call(&self, arguments: Value, _: &mut Context) -> Result<String> {
+    async fn call(&self, arguments: Value, cx: &mut Context) -> Result<String> {
+        let action = self.0.announce(&self.0.work.agent.tools[self.1], &arguments);
+        cx.attribute(super::ACTION, action);
         let text = self.0.call(&self.0.work.agent.tools[self.1], &arguments).await?;
         // Some providers refuse an empty result.
         let is_shown = !ends_actor(&self.0.work.agent.tools[self.1]);
@@ -174,9 +175,6 @@ struct System(Arc<Session>);
 impl Prompt for System {
     async fn render(&self, cx: &mut Context) -> Result<String> {
         let (session, agent) = (&self.0, &self.0.work.agent);
-        if let Some(meter) = cx.extension::<Meter>() {
-            meter.check(agent.cost.as_ref(), session.work.run_cost.as_ref())?;
-        }
         if agent.actor.is_none() {
             return Ok(agent.system.clone());
         }
