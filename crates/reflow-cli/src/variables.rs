@@ -50,25 +50,35 @@ fn is_name(text: &str) -> bool {
     text.starts_with(char::is_alphabetic) && text.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_')
 }
 
-/// Adds the variables to `input`. One that looks like a mistyped option must be one that the workflow needs.
+/// Adds the variables to `input`. Each must be one that the workflow reads.
 pub fn set(mut input: Input, args: &Run, definition: &Definition, has_path: bool) -> Result<Input> {
     input.variables.extend(args.start_state.clone().unwrap_or_default());
     input.variables.extend(args.variables.iter().map(|(option, value)| (variable(option), value.as_str().into())));
-    let problems = |input: &Input| definition.check(input).err().map_or(0, |invalid| invalid.diagnostics.len());
+    if let Some(name) =
+        args.start_state.iter().flatten().map(|(name, _)| name).find(|name| !definition.reads_variable(name))
+    {
+        bail!("--start-state: nothing reads the variable `{name}`");
+    }
     for (option, _) in &args.variables {
+        let name = variable(option);
+        if definition.names_variable(&name) {
+            continue;
+        }
         let doubt = match near_option(option) {
             Some(own) => format!("did you mean `--{own}`?"),
             None if NERVE_LIMITS.contains(&&*option.replace('_', "-")) => {
                 "limits are set in the workflow's files.".to_owned()
             }
             None if !has_path => "other options set variables only after a PATH.".to_owned(),
-            None => continue,
+            None => match Vec::from_iter(definition.variables().into_iter().skip(1).map(|known| known.name)).join(", ")
+            {
+                known if known.is_empty() => "the workflow names no variable.".to_owned(),
+                known => format!("the workflow's variables are: {known}."),
+            },
         };
-        let mut without = input.clone();
-        without.variables.remove(&variable(option));
-        if problems(&without) == problems(&input) {
-            bail!("unknown option `--{option}`: {doubt} To set a variable of this name, use --start-state");
-        }
+        let advice =
+            if definition.reads_variable(&name) { " To set a variable of this name, use --start-state" } else { "" };
+        bail!("unknown option `--{option}`: {doubt}{advice}");
     }
     Ok(input)
 }

@@ -12,6 +12,7 @@ use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::literal;
 use crate::template::{self, ENVIRONMENT};
 
 const MAX_BYTES: usize = 4096;
@@ -144,6 +145,8 @@ pub(crate) struct Reference {
     pub stage: String,
     pub output: String,
     pub kind: Kind,
+    /// The quoted texts that it is tested to be equal to.
+    pub literals: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -174,7 +177,8 @@ impl TryFrom<String> for Condition {
                 |segment: &str| segment.strip_prefix('.').unwrap_or_else(|| &segment[2..segment.len() - 2]).to_owned();
             let comparison = found.get(3).map(|operator| format!(" {} {}", operator.as_str(), &found[4]));
             let kind = Kind::of_use(&bare[..whole.start()], comparison.as_deref().unwrap_or(&bare[whole.end()..]));
-            references.push(Reference { stage: name(stage.as_str()), output: name(output.as_str()), kind });
+            let literals = literal::compared(&bare[..whole.start()], &bare[whole.end()..]);
+            references.push(Reference { literals, stage: name(stage.as_str()), output: name(output.as_str()), kind });
             format!("output_{}{}", references.len() - 1, comparison.unwrap_or_default())
         });
         let spelling = if ["&&", "||", "===", " = ", "!output_", "!("].iter().any(|sign| expression.contains(sign)) {
@@ -209,14 +213,24 @@ impl From<Condition> for String {
 
 impl Condition {
     /// `find` takes a reference's position. An output that it lacks, since its stage was skipped, is undefined.
-    pub fn holds<'a>(&self, task: Option<&str>, find: impl Fn(usize) -> Option<&'a Value>) -> Result<bool, String> {
+    ///
+    /// With `respells`, `High` counts as the condition's `'high'`.
+    pub fn holds<'a>(
+        &self,
+        task: Option<&str>,
+        respells: bool,
+        find: impl Fn(usize) -> Option<&'a Value>,
+    ) -> Result<bool, String> {
         let mut values = BTreeMap::from([("task".to_owned(), Value::from(task.unwrap_or_default()))]);
         for (position, reference) in self.references.iter().enumerate() {
             if let Some(value) = find(position) {
-                values.insert(
-                    format!("output_{position}"),
-                    reference.kind.convert(value).unwrap_or_else(|| value.clone()),
-                );
+                let mut value = reference.kind.convert(value).unwrap_or_else(|| value.clone());
+                if respells {
+                    let others =
+                        if reference.literals.is_empty() { literal::all_in(&self.expression) } else { Vec::new() };
+                    literal::respell(&mut value, &[&reference.literals[..], &others].concat());
+                }
+                values.insert(format!("output_{position}"), value);
             }
         }
         let mut environment = ENVIRONMENT.clone();

@@ -26,7 +26,7 @@ pub struct Loader {
 
 /// What a YAML file is, going by its keys.
 #[derive(PartialEq)]
-enum Kind {
+pub(crate) enum Kind {
     ApexWorkflow,
     ApexConfig,
     NerveWorkflow,
@@ -181,7 +181,7 @@ fn finish(definition: Option<Definition>, problems: Problems) -> Result<Definiti
     problems.finish(definition).map(|(definition, warnings)| Definition { warnings, ..definition })
 }
 
-fn locate(path: &Path, problems: &Problems) -> Option<PathBuf> {
+pub(crate) fn locate(path: &Path, problems: &Problems) -> Option<PathBuf> {
     let installed = std::env::home_dir().map(|home| home.join(".nerve/agents").join(path));
     let mut candidates = std::iter::once(path.to_owned()).chain(installed).filter(|_| !path.as_os_str().is_empty());
     let found = candidates.find_map(|path| if path.exists() { Some(path) } else { yaml::with_extension(&path) });
@@ -205,7 +205,7 @@ fn locate(path: &Path, problems: &Problems) -> Option<PathBuf> {
 }
 
 /// The path itself, or the file that stands for a Nerve folder.
-fn main_file(path: &Path) -> Option<PathBuf> {
+pub(crate) fn main_file(path: &Path) -> Option<PathBuf> {
     if !path.is_dir() {
         return Some(path.to_owned());
     }
@@ -222,7 +222,7 @@ fn nothing_in(folder: &Path, problems: &Problems) -> Option<PathBuf> {
     None
 }
 
-fn kind(document: &Document) -> Kind {
+pub(crate) fn kind(document: &Document) -> Kind {
     let file = &document.start.file;
     let folder = nerve::folder_of(file).canonicalize().unwrap_or_default();
     let stem = file.file_stem().unwrap_or_default();

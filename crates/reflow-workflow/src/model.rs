@@ -326,6 +326,13 @@ pub(crate) enum Transport {
         url: String,
         headers: BTreeMap<String, String>,
     },
+    /// `nerve serve AGENT --mcp`, which runs in this process.
+    Agent {
+        definition: Arc<Definition>,
+        generator: Option<Generator>,
+        /// The entry's `env`.
+        variables: BTreeMap<String, String>,
+    },
 }
 
 impl std::fmt::Debug for Transport {
@@ -333,6 +340,7 @@ impl std::fmt::Debug for Transport {
         match self {
             Self::Command { program, .. } => write!(f, "Command({program})"),
             Self::Http { .. } => f.write_str("Http"),
+            Self::Agent { definition, .. } => write!(f, "Agent({})", definition.name),
         }
     }
 }
@@ -341,6 +349,7 @@ fn without_keys<S: serde::Serializer>(
     environment: &BTreeMap<String, String>,
     serializer: S,
 ) -> Result<S::Ok, S::Error> {
-    let is_secret = reflow_llm::is_secret_variable;
-    serializer.collect_map(environment.iter().map(|(name, value)| (name, if is_secret(name) { "" } else { value })))
+    let is_secret = |name, value| reflow_llm::is_secret_variable(name) && !crate::placeholders::is_one(value);
+    serializer
+        .collect_map(environment.iter().map(|(name, value)| (name, if is_secret(name, value) { "" } else { value })))
 }

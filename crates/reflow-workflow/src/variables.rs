@@ -37,14 +37,18 @@ impl Definition {
     /// The variables that it names, with `task` first, and without built-ins and those that the environment sets.
     pub fn variables(&self) -> Vec<Variable> {
         let actors = || self.stages.iter().filter_map(|stage| self.agents.get(&stage.agent)?.actor.as_ref());
-        let is_open =
-            |name: &&str| *name != "task" && std::env::var_os(name).is_none() && builtin(name, Path::new("")).is_none();
+        let is_open = |name: &&str| *name != "task" && Self::is_argument(name);
         let variable = |name: &str| Variable {
             name: name.to_owned(),
             required: actors().any(|actor| actor.needs.contains_key(name)),
             default: actors().find_map(|actor| actor.defaults.get(name).cloned()),
         };
         ["task"].into_iter().chain(self.variables.iter().map(String::as_str).filter(is_open)).map(variable).collect()
+    }
+
+    /// A caller does not get to replace a built-in or a value of the environment.
+    pub(crate) fn is_argument(name: &str) -> bool {
+        std::env::var_os(name).is_none() && builtin(name, Path::new("")).is_none()
     }
 
     /// The JSON schema of its [`variables`](Self::variables), for offering it as a tool.

@@ -8,6 +8,7 @@ mod model;
 mod page;
 mod project;
 mod running;
+mod safety;
 mod serving;
 mod terminal;
 mod traces;

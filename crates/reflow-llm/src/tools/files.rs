@@ -78,7 +78,16 @@ impl Files {
     /// Creates a file with its folders, or replaces all that it holds.
     pub fn write(&self, path: &str, content: &str) -> io::Result<String> {
         let _writing = WRITING.lock().unwrap_or_else(PoisonError::into_inner);
-        about(path, || replace(&self.jail.writable(path)?, content))?;
+        about(path, || {
+            let real = self.jail.writable(path)?;
+            let has_secret = |old: String| crate::mask_secrets(&old) != old;
+            if content.contains(crate::secrets::MASK) && read_bounded(&real).is_ok_and(has_secret) {
+                return Err(io::Error::other(
+                    "it holds a secret that was masked for you, and would lose it: edit around that",
+                ));
+            }
+            replace(&real, content)
+        })?;
         Ok(format!("Wrote {} bytes to {path}.", content.len()))
     }
 

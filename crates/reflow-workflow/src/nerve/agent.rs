@@ -9,7 +9,7 @@ use super::{Reader, builtins, folder_of, tools};
 use crate::diagnostic::Location;
 use crate::field::{Field, Text};
 use crate::generator::{Generator, variable};
-use crate::model::{Actor, Agent, CostLimit, Declared, JailPath, Tool};
+use crate::model::{Actor, Agent, CostLimit, Declared, Definition, JailPath, Tool};
 use crate::template::{Templates, Uses};
 use crate::tools::Builtin;
 use crate::yaml::Document;
@@ -96,7 +96,9 @@ impl Reader<'_> {
                 problems.error(&command.at, format!("a command cannot call `{name}`"));
             }
         }
-        let [read_jail, write_jail] = read_jails(root.get("jail"), &tools, &self.stored, &mut needs);
+        let is_chosen =
+            |name: &str| self.stored.contains(name) || self.callers.are_there() && Definition::is_argument(name);
+        let [read_jail, write_jail] = read_jails(root.get("jail"), &tools, is_chosen, &mut needs);
 
         let needed_elsewhere: BTreeSet<_> = needs.required.keys().cloned().collect();
         let task_uses = needs.add(&task, |_| false);
@@ -114,7 +116,11 @@ impl Reader<'_> {
             called: &task_uses.called | &system_uses.called,
             read_jail,
             write_jail,
-            servers: root.get("mcp").entries().filter_map(|entry| tools::read_server(entry, folder)).collect(),
+            servers: root
+                .get("mcp")
+                .entries()
+                .filter_map(|entry| self.serve(tools::read_server(entry, folder)?, entry))
+                .collect(),
             defaults: root.get("defaults").entries().map(|entry| (entry.key.to_owned(), entry.json())).collect(),
             ..Actor::default()
         };
@@ -185,7 +191,12 @@ fn inherited<N: FromStr, T>(own: Field<'_>, name: &str, accept: impl Fn(N) -> Op
 }
 
 /// The folders for reading and for writing.
-fn read_jails(jail: Field<'_>, tools: &[Tool], stored: &BTreeSet<String>, needs: &mut Needs<'_>) -> [Vec<JailPath>; 2] {
+fn read_jails(
+    jail: Field<'_>,
+    tools: &[Tool],
+    is_chosen: impl Fn(&str) -> bool,
+    needs: &mut Needs<'_>,
+) -> [Vec<JailPath>; 2] {
     let namespaces = [("filesystem", Builtin::ReadFile), ("filesystem_w", Builtin::CreateFile)];
     for entry in jail.entries().filter(|entry| namespaces.iter().all(|(name, _)| *name != entry.key)) {
         let suggestion = jail.problems.suggest(entry.key, namespaces.map(|(name, _)| name));
@@ -203,7 +214,7 @@ fn read_jails(jail: Field<'_>, tools: &[Tool], stored: &BTreeSet<String>, needs:
         let read = |path: Text| {
             let uses = needs.add(&path, |_| false);
             let fixed = path.value.split('{').next().unwrap_or_default().trim_end_matches(|c| c != '/').to_owned();
-            let is_chosen = uses.required.iter().chain(&uses.optional).any(|name| stored.contains(name));
+            let is_chosen = uses.required.iter().chain(&uses.optional).any(|name| is_chosen(name));
             JailPath { within: is_chosen.then_some(fixed), template: path.value }
         };
         paths.map(read).collect()

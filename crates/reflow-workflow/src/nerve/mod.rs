@@ -2,10 +2,12 @@
 
 mod agent;
 pub(crate) mod builtins;
+mod served;
 mod tools;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -37,6 +39,7 @@ pub(crate) struct Reader<'a> {
     mentioned: BTreeSet<String>,
     /// A registered node may set any variable.
     follows_node: bool,
+    callers: Rc<served::Callers>,
 }
 
 impl<'a> Reader<'a> {
@@ -48,6 +51,7 @@ impl<'a> Reader<'a> {
             inherited: Map::new(),
             mentioned: BTreeSet::new(),
             follows_node: false,
+            callers: Rc::default(),
         }
     }
 

@@ -60,9 +60,12 @@ fn read_declared(field: Field<'_>) -> Option<(Declared, Option<Text>)> {
     }
     let command = field.get("tool").text();
     if let Some(command) = &command
-        && let Err(message) = shell::check(&command.value)
+        && let Err(message) = shell::check(&command.value, false)
     {
-        field.problems.error(&command.at, message);
+        match shell::check(&command.value, true) {
+            Ok(()) => field.problems.warn(&command.at, message),
+            Err(message) => field.problems.error(&command.at, message),
+        }
     }
     let name = field.get("name").required().name()?;
     if name.value.len() > 64 || !name.value.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
@@ -96,6 +99,11 @@ pub(super) fn read_server(entry: Field<'_>, folder: &Path) -> Option<Server> {
     let pairs = |key| -> BTreeMap<_, _> {
         field.get(key).entries().map(|pair| (pair.key.to_owned(), pair.string().unwrap_or_default())).collect()
     };
+    for value in ["headers", "env"].into_iter().flat_map(|key| field.get(key).entries()).chain([field.get("url")]) {
+        if value.string().is_some_and(|text| crate::placeholders::fill(&text, |_| String::new()).contains("{{")) {
+            value.error("only the name of an environment variable can stand between `{{` and `}}` here");
+        }
+    }
     let transport = match field.get("url").string() {
         None => Transport::Command {
             program: field.get("command").string().unwrap_or_else(|| "python".to_owned()),

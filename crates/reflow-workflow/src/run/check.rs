@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Input, Options};
 use crate::diagnostic::{Invalid, Problems, Severity};
-use crate::model::{Definition, Transport};
+use crate::model::{Declared, Definition, Tool, Transport};
 
 impl Definition {
     /// Reports each variable that a template needs and that neither `input`, the environment, a
@@ -55,6 +55,15 @@ impl Definition {
                 &self.at,
                 format!("the stage `{}` waits at the gate `{}`, and nothing here can approve it", gate.stage, gate.id),
             );
+        }
+        for agent in self.agents.values().filter(|_| !options.allow_shell) {
+            for tool in &agent.tools {
+                if let Tool::Declared(Declared { name, command: Some(command), .. }) = tool
+                    && let Err(message) = crate::shell::check(command, false)
+                {
+                    problems.error(&agent.at, format!("the tool `{name}` cannot run: {message}"));
+                }
+            }
         }
         for server in self.agents.values().flat_map(|agent| &agent.actor).flat_map(|actor| &actor.servers) {
             let Transport::Command { environment, .. } = &server.transport else {

@@ -6,17 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reflow_core::{NodeExt, Retry, RunOptions, Settled, with_retry};
-use reflow_llm::{Model, Shell};
+use reflow_llm::{AgentTool, Model, Shell};
 
 use super::clock::WorkingTime;
 use super::limits::{needs_price, of_agent};
 use super::outputs::{Expected, Wanted};
+use super::servers::Served;
 use super::stage::Step;
 use super::work::{Attempt, Models, Work};
 use super::{Options, StageNode, StageOutput};
 use crate::diagnostic::{Problems, Severity};
 use crate::generator::{Replay, Source, connect, variable};
-use crate::model::{Agent, Definition, Format, Stage, Tool};
+use crate::model::{Agent, Definition, Format, Server, Stage, Tool, Transport};
 use crate::{Generator, Loader};
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -55,7 +56,7 @@ impl<'a> Compiler<'a> {
         for condition in definition.stages.iter().flat_map(|stage| &stage.condition) {
             for reference in &condition.references {
                 let output = (reference.stage.as_str(), reference.output.as_str());
-                expected.entry(output).or_default().add(reference.kind, condition.source.trim());
+                expected.entry(output).or_default().add(reference, condition.source.trim());
             }
         }
         let (options, shell, positions) = (Arc::new(options), Arc::new(shell), definition.positions());
@@ -69,7 +70,11 @@ impl<'a> Compiler<'a> {
         let wanted = Wanted(stage.outputs.iter().map(|output| (output.clone(), expected(output))).collect());
         let mut work = match (self.definition.agents.get(&stage.agent), self.loader.agents.get(&stage.agent)) {
             (Some(agent), _) => {
-                let work = Arc::new(self.work(stage, agent, wanted)?);
+                let work = Arc::new(self.work(
+                    stage,
+                    agent,
+                    if self.definition.version.is_first() { wanted.without_literals() } else { wanted },
+                )?);
                 let limit = agent.cost.clone().filter(|_| self.options.max_cost.is_none());
                 let is_strict = self.options.model.is_some()
                     && !self.definition.version.is_first()
@@ -79,7 +84,7 @@ impl<'a> Compiler<'a> {
                     .boxed()
             }
             (None, Some(node)) if stage.outputs.is_empty() => node.clone(),
-            (None, Some(node)) => checked(node.clone(), wanted),
+            (None, Some(node)) => checked(node.clone(), wanted.without_literals()),
             (None, None) => return self.unregistered("agent", &stage.agent),
         };
         if let Some(timeout) = stage.timeout {
@@ -112,7 +117,11 @@ impl<'a> Compiler<'a> {
         let registered = agent.tools.iter().filter(|tool| matches!(tool, Tool::Registered(_))).map(Tool::name);
         let registered =
             registered.map(|name| self.loader.tools.get(name).cloned().or_else(|| self.unregistered("tool", name)));
-        let registered = registered.collect::<Option<_>>()?;
+        let mut registered: Vec<_> = registered.collect::<Option<_>>()?;
+        let mut servers = Vec::from_iter(agent.actor.iter().flat_map(|actor| actor.servers.clone()));
+        for server in &mut servers {
+            registered.extend(self.serve(server));
+        }
         let model: Models = match self.options.model.clone() {
             Some(model) => Arc::new(move |_| model.clone()),
             None => {
@@ -126,11 +135,38 @@ impl<'a> Compiler<'a> {
             agent: agent.clone(),
             wanted,
             registered,
+            servers,
             model,
             options,
             directory: self.directory.clone(),
             shell,
         })
+    }
+
+    /// Fills in the server's placeholders. If it is an agent, that becomes a tool.
+    fn serve(&self, server: &mut Server) -> Option<AgentTool> {
+        if !self.definition.version.is_first() {
+            server.transport = server.transport.filled(|name| {
+                self.problems.error(
+                    &server.at,
+                    format!("the MCP server `{}` needs the environment variable {name}", server.name),
+                );
+            });
+        }
+        let Transport::Agent { definition, generator, variables } = &server.transport else { return None };
+        // The caller's own budget holds what the host has said of earlier attempts.
+        let mut options = Options { wrap: None, spent_before: Default::default(), ..(*self.options).clone() };
+        options.generator = options.generator.or_else(|| generator.clone());
+        options.is_limited |=
+            self.definition.agents.values().any(|agent| needs_price(self.definition, agent, &self.options));
+        match self.loader.compile(definition, options.directory(&self.directory)) {
+            Ok(workflow) => return Some(Served { workflow, variables: variables.clone() }.tool()),
+            Err(invalid) => invalid
+                .diagnostics
+                .into_iter()
+                .for_each(|found| self.problems.add(found.severity, &found.location, found.message, found.suggestion)),
+        }
+        None
     }
 
     fn connect(&mut self, generator: &Generator, stage: &Stage, agent: &Agent) -> Option<Models> {

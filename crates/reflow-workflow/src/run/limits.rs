@@ -75,7 +75,7 @@ fn reached(what: &str, limit: f64, spent: f64) -> Option<String> {
 /// Whether someone has set a limit in dollars that covers this agent.
 pub(super) fn needs_price(definition: &Definition, agent: &Agent, options: &Options) -> bool {
     let mut limits = [&definition.limits.cost, &definition.limits.daily, &agent.cost].into_iter().flatten();
-    options.max_cost.is_some() || limits.any(|limit| !limit.is_default)
+    options.is_limited || options.max_cost.is_some() || limits.any(|limit| !limit.is_default)
 }
 
 /// The budget of one attempt of an agent. Only its replies tell whether the program's own model has a price.

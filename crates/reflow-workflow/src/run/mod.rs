@@ -9,6 +9,7 @@ mod options;
 mod outputs;
 mod render;
 mod report;
+mod servers;
 mod session;
 mod stage;
 mod values;

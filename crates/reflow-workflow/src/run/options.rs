@@ -25,6 +25,8 @@ pub struct Options {
     pub(super) command_timeout: Option<Duration>,
     pub(super) max_tokens: Option<u64>,
     pub(super) max_cost: Option<f64>,
+    /// A cost limit of the workflow that calls this one covers it.
+    pub(super) is_limited: bool,
     pub(super) spent_before: Cost,
     pub(super) spent_today: Option<f64>,
     pub(super) user: Option<Arc<dyn User>>,

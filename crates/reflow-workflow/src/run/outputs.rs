@@ -3,7 +3,8 @@
 use reflow_core::{Context, Name, Result, Tool};
 use serde_json::{Map, Value};
 
-use crate::condition::Kind;
+use crate::condition::{Kind, Reference};
+use crate::literal;
 use crate::tools::object_schema;
 
 pub(super) const SUBMIT: &str = "submit_outputs";
@@ -16,11 +17,13 @@ const MAX_CONDITIONS_SHOWN: usize = 8;
 pub(super) struct Expected {
     kind: Kind,
     conditions: Vec<String>,
+    literals: Vec<String>,
 }
 
 impl Expected {
-    pub fn add(&mut self, kind: Kind, condition: &str) {
-        self.kind = self.kind.max(kind);
+    pub fn add(&mut self, reference: &Reference, condition: &str) {
+        self.kind = self.kind.max(reference.kind);
+        self.literals.extend(reference.literals.iter().cloned());
         if self.conditions.len() < MAX_CONDITIONS_SHOWN && self.conditions.iter().all(|known| known != condition) {
             self.conditions.push(condition.to_owned());
         }
@@ -40,6 +43,12 @@ impl Expected {
 pub(super) struct Wanted(pub Vec<(String, Expected)>);
 
 impl Wanted {
+    /// For outputs that are taken as they are, however near a condition's text.
+    pub fn without_literals(mut self) -> Self {
+        self.0.iter_mut().for_each(|(_, expected)| expected.literals.clear());
+        self
+    }
+
     pub fn names(&self) -> String {
         self.0.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ")
     }
@@ -51,7 +60,10 @@ impl Wanted {
     /// The declared outputs, each of the type that conditions expect, or all that is wrong with them.
     pub fn take(&self, given: &Value) -> Result<Map<String, Value>, String> {
         let (mut outputs, mut faults) = (Map::new(), Vec::new());
-        for (name, Expected { kind, .. }) in &self.0 {
+        for (name, Expected { kind, literals, .. }) in &self.0 {
+            if let Some(near) = given[name].as_str().and_then(|text| literal::in_doubt(text, literals)) {
+                faults.push(format!("the output `{name}` is too near `{near}`: give exactly `{near}` if you mean that, or else a plainly different word"));
+            }
             match (&given[name], kind.convert(&given[name])) {
                 (_, Some(value)) => drop(outputs.insert(name.clone(), value)),
                 (Value::Null, None) => faults.push(format!("the output `{name}` is missing")),

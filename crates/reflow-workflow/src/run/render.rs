@@ -140,7 +140,8 @@ impl Session {
             .template_from_str(template)
             .and_then(|template| template.render_with_spans(self.scope(arguments, None)));
         let (text, spans) = rendered.map_err(|error| failure(&error))?;
-        shell::render(&text, &spans).map_err(|reason| format!("the command did not run: {reason}").into())
+        shell::render(&text, &spans, self.work.options.allow_shell)
+            .map_err(|reason| format!("the command did not run: {reason}").into())
     }
 }
 

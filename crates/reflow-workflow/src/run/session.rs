@@ -1,7 +1,7 @@
 //! One attempt of one agent: its variables, and what its tools do.
 
 use std::io;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -30,6 +30,8 @@ pub(super) struct Session {
 
     /// How many steps the agent has begun.
     pub steps: AtomicUsize,
+    /// How often this step's model call has failed, rate limits aside.
+    pub faults: AtomicU32,
     /// Of each workflow around it, the outermost first.
     places: Vec<Place>,
     clocks: Vec<Clock>,
@@ -78,6 +80,7 @@ impl Session {
             output,
             failure: Mutex::default(),
             steps: 0.into(),
+            faults: 0.into(),
             places: cx.extensions().cloned().collect(),
             clocks: cx.extensions().cloned().collect(),
             files: Default::default(),

@@ -48,7 +48,9 @@ impl Step {
             let find = |reference: usize| {
                 state.outputs[self.sources[reference]?].as_ref()?.outputs.get(&condition.references[reference].output)
             };
-            let holds = condition.holds(ledger.task.as_deref(), find).map_err(Error::permanent)?;
+            let holds = condition
+                .holds(ledger.task.as_deref(), !ledger.definition.version.is_first(), find)
+                .map_err(Error::permanent)?;
             drop(state);
             if !holds {
                 cx.skip(format!("`{}` is false", condition.source.trim()));

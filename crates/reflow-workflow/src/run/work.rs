@@ -6,19 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Settled};
-use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell, StepLimit};
+use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Retry, Settled};
+use reflow_llm::{AgentTool, ErrorClass, Extract, Model, ModelError, Prompt, Shell, StepLimit};
 use serde_json::Value;
 
 use super::outputs::{SUBMIT, Wanted};
 use super::report::lock;
+use super::servers::connection;
 use super::{Options, Session, StageInput, StageOutput};
-use crate::model::{Agent, Server, Tool, Transport};
-use crate::shell;
+use crate::model::{Agent, Server, Tool};
 use crate::tools::{Builtin, as_text};
 
-/// One limit covers connecting and each call, so a file's short limit for connecting must not lower it.
-const MCP_TIMEOUT: Duration = Duration::from_secs(300);
+/// Enough to wait out a rate limit for most of an hour.
+const PATIENT_ATTEMPTS: u32 = 64;
+const ATTEMPTS: u32 = 3;
 
 /// The step that asks for a stage's declared outputs.
 const OUTPUTS: &str = "outputs";
@@ -32,6 +33,8 @@ pub(super) struct Work {
     pub agent: Arc<Agent>,
     pub wanted: Wanted,
     pub registered: Vec<AgentTool>,
+    /// With the environment's values filled in.
+    pub servers: Vec<Server>,
     pub model: Models,
     pub options: Arc<Options>,
     pub directory: PathBuf,
@@ -96,12 +99,24 @@ impl Session {
                 .ends_agent()
         });
         let agent = own.chain(registered.iter().cloned()).chain(submit).fold(agent, reflow_llm::Agent::tool);
-        let agent = spec.actor.iter().flat_map(|actor| &actor.servers).map(mcp).fold(agent, reflow_llm::Agent::mcp);
+        let agent = self.work.servers.iter().filter_map(connection).fold(agent, reflow_llm::Agent::mcp);
+        let agent = if spec.actor.is_some() { agent.retry(self.patience()) } else { agent };
         // An actor with no tool to finish by would never end, so its first plain answer ends it.
         match spec.tools.iter().filter(|tool| ends_actor(tool)).map(Tool::name).collect::<Vec<_>>().join(" or ") {
             names if names.is_empty() || spec.actor.is_none() => agent,
             names => agent.remind(format!("Go on by calling a tool. When the task is over, call {names}.")),
         }
+    }
+
+    /// An actor has no second attempt, so it waits out a rate limit as it does in Nerve.
+    fn patience(self: &Arc<Self>) -> Retry {
+        let session = self.clone();
+        let policy = Retry::attempts(PATIENT_ATTEMPTS).backoff(Duration::from_secs(1), Duration::from_secs(60));
+        policy.permanent_if(move |error| {
+            let is_limited =
+                error.downcast_ref::<ModelError>().is_some_and(|error| error.class() == ErrorClass::RateLimited);
+            !is_limited && session.faults.fetch_add(1, Ordering::Relaxed) + 1 >= ATTEMPTS
+        })
     }
 
     fn tool(self: &Arc<Self>, position: usize) -> Option<AgentTool> {
@@ -133,23 +148,6 @@ fn changes_session(tool: &Tool) -> bool {
 fn ends_actor(tool: &Tool) -> bool {
     matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail | Builtin::FailStage))
         || matches!(tool, Tool::Declared(declared) if declared.completes)
-}
-
-fn mcp(server: &Server) -> McpServer {
-    let connection = match &server.transport {
-        Transport::Http { url, headers } => {
-            headers.iter().fold(McpServer::url(&server.name, url), |server, (name, value)| server.header(name, value))
-        }
-        Transport::Command { program, arguments, folder, environment } => {
-            let is_named = |name: &str| {
-                environment.contains_key(name) || arguments.iter().any(|argument| shell::names(argument, name))
-            };
-            let mut command = shell::command(program, is_named);
-            command.args(arguments).current_dir(folder).envs(environment.iter().filter(|(_, value)| !value.is_empty()));
-            McpServer::command(&server.name, command)
-        }
-    };
-    connection.timeout(server.timeout.unwrap_or_default().max(MCP_TIMEOUT))
 }
 
 /// The agent's tool at this position.
@@ -196,7 +194,8 @@ impl Prompt for Task {
     }
 
     async fn render(&self, cx: &mut Context) -> Result<String> {
-        let Session { work, input, steps, .. } = &*self.0;
+        let Session { work, input, steps, faults, .. } = &*self.0;
+        faults.store(0, Ordering::Relaxed);
         steps.fetch_add(1, Ordering::Relaxed);
         match (&work.agent.actor, &input.task) {
             (Some(actor), Some(task)) if !actor.task_has_placeholder => Ok(task.clone()),

@@ -1,4 +1,4 @@
-//! Finds the places in one simple command where a value would be run instead of read.
+//! A lint that finds common places in one simple command where a value would be run instead of read.
 
 use std::ops::Range;
 
@@ -90,7 +90,7 @@ fn mark_xargs_input(words: &mut [Word]) -> Option<()> {
 pub(super) fn refusal(place: &str) -> String {
     format!(
         "a value in {place} would run as a command. Pass it as an argument, as in `sh -c 'echo \"$1\"' sh {{{{ value }}}}`, \
-         or use the `shell` namespace for free-form commands"
+         or allow any command with --allow-shell"
     )
 }
 

@@ -16,7 +16,8 @@ use crate::template;
 /// Unicode reserves this noncharacter for such use.
 const EMPTY: &str = "\u{fdd0}";
 
-/// A script and the values that it reads. The shell never parses a value: it gets them as arguments.
+/// A script and the values that it reads. The shell never parses a value: it gets them from its
+/// environment, which other users cannot read as they can arguments.
 #[derive(Debug)]
 pub(crate) struct Script {
     pub text: String,
@@ -26,9 +27,15 @@ pub(crate) struct Script {
 impl Script {
     pub fn command(&self, shell: &str, is_named: impl Fn(&str) -> bool) -> Command {
         let mut command = command(shell, is_named);
-        command.args(["-c", "--", &self.text, "sh"]).args(&self.values);
+        command.args(["-c", "--", &self.text, "sh"]);
+        command.envs(self.values.iter().enumerate().map(|(position, value)| (carrier(position), value)));
         command
     }
+}
+
+/// The environment variable that brings a value. The script unsets it, so that no program inherits it.
+fn carrier(position: usize) -> String {
+    format!("REFLOW_VALUE_{position}")
 }
 
 /// A command that gets the secrets that the file names. It would inherit none.
@@ -39,8 +46,8 @@ pub(crate) fn command(program: &str, is_named: impl Fn(&str) -> bool) -> Command
     command
 }
 
-/// Refuses a template that puts a value where it would run.
-pub(crate) fn check(source: &str) -> Result<(), String> {
+/// Refuses a template that is malformed or, unless `may_run_values`, puts a value where it would run.
+pub(crate) fn check(source: &str, may_run_values: bool) -> Result<(), String> {
     let mut atoms = Vec::new();
     // Only the first branch of each `if` is read here. `render` checks whichever was taken.
     let (mut depth, mut skipping_at) = (0_usize, None);
@@ -58,7 +65,7 @@ pub(crate) fn check(source: &str) -> Result<(), String> {
             _ => {}
         }
     }
-    script::rewrite(&atoms).map(drop)
+    script::rewrite(&atoms, may_run_values).map(drop)
 }
 
 /// Whether `text` has this variable's whole name.
@@ -75,7 +82,7 @@ pub(crate) fn prepare(environment: &mut Environment<'_>) {
 }
 
 /// Turns rendered text into a script, given which parts of it came from expressions.
-pub(crate) fn render(rendered: &str, spans: &[minijinja::OutputSpan]) -> Result<Script, String> {
+pub(crate) fn render(rendered: &str, spans: &[minijinja::OutputSpan], may_run_values: bool) -> Result<Script, String> {
     let (mut atoms, mut values) = (Vec::new(), Vec::new());
     for span in spans {
         let text = &rendered[span.output_range()];
@@ -86,7 +93,7 @@ pub(crate) fn render(rendered: &str, spans: &[minijinja::OutputSpan]) -> Result<
             values.push(text.replace(EMPTY, ""));
         }
     }
-    let (body, roles) = script::rewrite(&atoms)?;
+    let (body, roles) = script::rewrite(&atoms, may_run_values)?;
     let mut text = String::new();
     for (position, role) in roles.into_iter().enumerate() {
         // An empty value hands the start of its word to the next one.
@@ -101,9 +108,9 @@ pub(crate) fn render(rendered: &str, spans: &[minijinja::OutputSpan]) -> Result<
             }
             _ => {}
         }
-        text += &format!("{}=${{{}}}; ", script::variable(position), position + 1);
+        text += &format!("{}=${1}; unset {1}; ", script::variable(position), carrier(position));
     }
-    Ok(Script { text: format!("{text}set --; {body}"), values })
+    Ok(Script { text: text + &body, values })
 }
 
 fn is_option(word: &str) -> bool {

@@ -31,9 +31,9 @@ pub(super) fn variable(position: usize) -> String {
     format!("reflow_value_{position}")
 }
 
-/// The script, and the role of each value in order.
-pub(super) fn rewrite(atoms: &[Atom]) -> Result<(String, Vec<Role>), String> {
-    let mut script = Rewriter { rest: atoms, ..Rewriter::default() };
+/// The script, and the role of each value in order. Unless `may_run_values`, a command that would is refused.
+pub(super) fn rewrite(atoms: &[Atom], may_run_values: bool) -> Result<(String, Vec<Role>), String> {
+    let mut script = Rewriter { rest: atoms, may_run_values, ..Rewriter::default() };
     script.commands(None, false)?;
     Ok((script.out, script.roles))
 }
@@ -49,6 +49,7 @@ struct Rewriter<'a> {
     out: String,
     roles: Vec<Role>,
     depth: usize,
+    may_run_values: bool,
     /// The script's own variables that hold a value, and how often one has been read.
     holders: HashSet<String>,
     relayed: usize,
@@ -118,7 +119,8 @@ impl Rewriter<'_> {
             self.copy_all(" \t");
             let closes = close.is_some_and(|close| self.at(close) && (open_cases == 0 || close == "`"));
             if closes || self.rest.is_empty() || self.at_any("\n;&|()") {
-                line_runs_input |= command::check(&mut words, input_has_value, &mut self.roles)?;
+                let checked = command::check(&mut words, input_has_value, &mut self.roles);
+                line_runs_input |= !self.may_run_values && checked?;
                 self.holders.extend(command::variables_set(&words, input_has_value).into_iter().map(str::to_owned));
                 words.clear();
                 if closes || self.rest.is_empty() {

@@ -81,8 +81,8 @@ fn a_snapshot_is_versioned_and_holds_no_key() {
     let snapshot = serde_json::to_string(&definition).unwrap();
     assert!(!format!("{snapshot}{definition:?}").contains("sk-"));
     assert_has(&snapshot, "openai/m?temperature=0");
-    let newer = serde_json::from_str::<Definition>(&snapshot.replace(r#""version":1"#, r#""version":2"#));
-    assert_has(&newer.unwrap_err().to_string(), "version 2 needs a newer Reflow");
+    let newer = serde_json::from_str::<Definition>(&snapshot.replace(r#""version":2"#, r#""version":3"#));
+    assert_has(&newer.unwrap_err().to_string(), "version 3 needs a newer Reflow");
 }
 
 #[test]
@@ -152,7 +152,7 @@ async fn a_cost_limit_holds_once_the_model_has_a_price() {
     init(folder.root()).unwrap();
     let generator = format!("openai/m?{}&input_cost_per_token=0.001&output_cost_per_token=0.005", serve().await);
     let options = Options::new().generator(generator.parse().unwrap());
-    assert_eq!(folder.load().warnings().len(), 1);
+    assert_eq!(folder.load().warnings(), []);
     assert_eq!(Loader::new().compile(&folder.load(), options.clone()).unwrap().warnings(), []);
     let report = folder.run_with(&Loader::new(), options, Input::new()).await;
     assert_failed(&report, "cost limit of $0.25 with $0.3000 spent");
