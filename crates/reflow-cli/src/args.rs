@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use anyhow::{Result, anyhow};
 use clap::{Args, Parser, Subcommand, ValueHint};
+use reflow_workflow::Generator;
 use serde_json::{Map, Value};
 
 use crate::variables;
@@ -68,14 +70,14 @@ pub enum Command {
     Reject(Decide),
     /// Stop a run, wherever it is running
     Cancel {
-        /// The run's id, or the start of it
+        /// The run's id, the start of it, or `last`
         run: String,
         #[command(flatten)]
         format: Format,
     },
     /// List the latest runs, or show how far one has come
     Status {
-        /// The run's id, or the start of it
+        /// The run's id, the start of it, or `last`
         run: Option<String>,
         #[command(flatten)]
         page: Page,
@@ -91,6 +93,10 @@ pub enum Command {
     Serve(Serve),
     /// Fire a trigger, for `reflow serve` to run
     Trigger(Trigger),
+    /// Serve agents and workflows as MCP tools, on standard input and output
+    Mcp(Mcp),
+    /// Delete old runs
+    Prune(Prune),
     /// Print a completion script
     Completions {
         /// The shell to complete for
@@ -109,7 +115,7 @@ pub enum TraceCommand {
     },
     /// Print a trace as a tree
     Show {
-        /// A run's id, the start of it, or a JSON file with a trace or an envelope
+        /// A run's id, the start of it, `last`, or a JSON file with a trace or an envelope
         #[arg(value_hint = ValueHint::FilePath)]
         run: String,
         /// Keep the steps that mention TEXT, with those around and inside them
@@ -123,7 +129,7 @@ pub enum TraceCommand {
     },
     /// Write a trace as one HTML page, and open it
     View {
-        /// A run's id, the start of it, or a JSON file with a trace or an envelope
+        /// A run's id, the start of it, `last`, or a JSON file with a trace or an envelope
         #[arg(value_hint = ValueHint::FilePath)]
         run: String,
         /// Where to write the page [default: in .reflow/traces]
@@ -164,27 +170,43 @@ pub struct Running {
     pub verbose: bool,
 }
 
+impl Running {
+    pub fn generator(&self) -> Result<Option<Generator>> {
+        self.generator.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("--generator: {error}"))
+    }
+}
+
+/// What a command prints of the run that it works on.
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    #[command(flatten)]
+    pub format: Format,
+    /// Print the result alone, and no progress
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub quiet: bool,
+}
+
 #[derive(Args)]
 pub struct Run {
-    /// A task in several words, or the path of a workflow file, an agent or a folder
+    /// A task in several words, - for a task on standard input, or the path of a workflow file, an agent or a folder
     #[arg(value_name = "TASK|PATH", value_hint = ValueHint::AnyPath)]
     pub target: Option<String>,
     /// One of the project's workflows, or apex:NAME [default: workflow.default in .apex/config.yaml]
     #[arg(short, long, value_name = "NAME")]
     pub workflow: Option<String>,
-    /// The task, when a PATH is given or the task looks like one
+    /// The task, when a PATH is given or the task looks like one. - reads it from standard input
     #[arg(long, allow_hyphen_values = true)]
     pub task: Option<String>,
     /// Variables, as a JSON object
     #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
     pub start_state: Option<Map<String, Value>>,
-    /// Print the order of the stages, and run nothing
+    /// Print the stages with their agents, models, gates and conditions, and run nothing
     #[arg(long)]
     pub dry_run: bool,
     #[command(flatten)]
     pub running: Running,
     #[command(flatten)]
-    pub format: Format,
+    pub output: Output,
     /// The other options, as they were typed.
     #[arg(skip)]
     pub variables: Vec<(String, String)>,
@@ -192,12 +214,12 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct Resume {
-    /// The run's id, or the start of it
+    /// The run's id, the start of it, or `last`
     pub run: String,
     #[command(flatten)]
     pub running: Running,
     #[command(flatten)]
-    pub format: Format,
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -214,7 +236,7 @@ pub struct Decide {
 
 #[derive(Args)]
 pub struct Logs {
-    /// The run's id, or the start of it
+    /// The run's id, the start of it, or `last`
     pub run: String,
     /// Go on printing until the run ends or pauses
     #[arg(short, long)]
@@ -236,11 +258,32 @@ pub struct Serve {
 pub struct Trigger {
     /// manual, or apex:NAME
     pub trigger: String,
-    /// What the stages work on
+    /// What the stages work on. - reads it from standard input
     pub task: Option<String>,
     /// Only this workflow [default for manual: the project's default]
     #[arg(short, long, value_name = "NAME")]
     pub workflow: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct Mcp {
+    /// Workflow files, agents or folders. Each is one tool, and a project gives one for each of its workflows
+    #[arg(value_name = "PATH", required = true, value_hint = ValueHint::AnyPath)]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+#[derive(Args)]
+pub struct Prune {
+    /// How long ago a run must have stopped, as in 30d or 12h
+    #[arg(long, value_name = "AGE")]
+    pub older_than: jiff::Span,
+    /// Say what would go, and delete nothing
+    #[arg(long)]
+    pub dry_run: bool,
     #[command(flatten)]
     pub format: Format,
 }

@@ -1,10 +1,12 @@
 //! The `reflow` command. `docs/command.md` is its manual.
 
+mod approvers;
 mod args;
 mod execute;
 mod files;
 mod history;
 mod inspect;
+mod mcp;
 mod operate;
 mod run;
 mod serve;
@@ -15,14 +17,15 @@ mod variables;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::Result;
 use clap::CommandFactory;
 use reflow_workflow::Invalid;
 
 use args::{Cli, Command, TraceCommand};
-use execute::{Decision, exporting};
-use history::History;
+use execute::exporting;
+use history::{Decision, History};
 
 /// How the command ends. An `Err` is bad input.
 #[derive(Clone, Copy)]
@@ -86,6 +89,8 @@ fn dispatch(command: Command) -> Result<Exit> {
             exporting(|telemetry| with_history(async |history| serve::serve(history, args, telemetry).await))
         }
         Command::Trigger(args) => with_history(async |history| serve::trigger(history, args).await),
+        Command::Mcp(args) => exporting(|telemetry| with_history(async |history| mcp::serve(history, args, telemetry).await)),
+        Command::Prune(args) => with_history(async |history| operate::prune(history, args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "reflow", &mut script);
@@ -100,8 +105,8 @@ fn decide(args: args::Decide, approved: bool) -> Result<Exit> {
     exporting(|telemetry| with_history(async |history| operate::decide(history, args, decision, telemetry).await))
 }
 
-fn with_history(command: impl AsyncFnOnce(&History) -> Result<Exit>) -> Result<Exit> {
-    let history = History::locate()?;
+fn with_history(command: impl AsyncFnOnce(&Arc<History>) -> Result<Exit>) -> Result<Exit> {
+    let history = Arc::new(History::locate()?);
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         let exit = command(&history).await;

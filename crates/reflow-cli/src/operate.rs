@@ -1,62 +1,87 @@
 //! The commands that change the course of a run.
 
 use std::collections::BTreeSet;
+use std::io::IsTerminal;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use reflow_llm::Scripted;
 use reflow_otel::Telemetry;
 use reflow_outbox::{JobId, Resend};
 use reflow_workflow::Gate;
 
-use crate::args::{Decide, Format, Resume};
-use crate::execute::{Attempt, Decision, signal, stop_signal};
-use crate::history::{History, Order, Queue, RUN, Run, State};
-use crate::terminal::{self, Screen, print_json};
-use crate::{Exit, inspect};
+use crate::args::{Decide, Format, Output, Prune, Resume};
+use crate::execute::{Attempt, stop_signal};
+use crate::history::{Decision, History, Order, Queue, RUN, Run, State, signal};
+use crate::terminal::{self, Screen, counted, print, print_json};
+use crate::{Exit, approvers, inspect};
 
 /// How long `cancel` waits to see the run stop.
 const CANCEL_PATIENCE: Duration = Duration::from_secs(30);
 
 pub async fn resume(history: &History, args: Resume, telemetry: Option<Telemetry>) -> Result<Exit> {
     let run = history.read(history.find(&args.run).await?).await?;
-    if run.heading.status == State::Succeeded || run.heading.status == State::Failed && run.is_rejected() {
-        return conclude(Ok(run), args.format);
+    if run.heading.status == State::Succeeded || run.heading.status == State::Failed && run.is_shut_out {
+        return conclude(Ok(run), args.output);
     }
     let order = run.order.under(&args.running)?;
-    let attempt = Attempt::prepare(&order, history.root(), Screen::foreground(args.running.verbose), telemetry, None)?;
+    let attempt = Attempt::prepare(&order, history.root(), screen(&args), telemetry, None)?;
     if run.heading.status == State::Running {
         terminal::note("waiting to see whether the run's process is still alive");
     }
     let stop = take_over(history, run.heading.run_id, order).await?;
-    conclude(attempt.run(history, run.heading.run_id, stop).await, args.format)
+    conclude(attempt.run(history, run.heading.run_id, stop).await, args.output)
+}
+
+fn screen(args: &Resume) -> Screen {
+    Screen::foreground(args.running.verbose, args.output.quiet)
 }
 
 pub async fn decide(history: &History, args: Decide, decision: Decision, telemetry: Option<Telemetry>) -> Result<Exit> {
-    let Decide { resume: Resume { run, running, format }, gate, .. } = args;
-    let run = history.read(history.find(&run).await?).await?;
+    let Decide { resume: args, gate, .. } = args;
+    let run = history.read(history.find(&args.run).await?).await?;
     let (id, outbox, gates) = (run.heading.run_id, history.create().await?, chosen_gates(&run, gate.as_deref())?);
+    gates.iter().try_for_each(|gate| approvers::check(gate, history.root()))?;
     let send = async || {
         for gate in &gates {
             outbox.signal(id, &signal(gate), decision.clone()).await?;
         }
         anyhow::Ok(())
     };
+    let leave_to = async |other: &str| {
+        if !args.output.quiet {
+            terminal::note(format_args!("{other} takes it from here"));
+            inspect::status(history, &id.to_string(), args.output.format).await?;
+        }
+        Ok(Exit::Success)
+    };
     if run.queue == Queue::Server {
         send().await?;
-        terminal::note("`reflow serve` takes it from here");
-        return inspect::status(history, &id.to_string(), format).await;
+        return leave_to("`reflow serve`").await;
+    }
+    let was_running = run.heading.status == State::Running;
+    if was_running {
+        send().await?;
+        // Unless it has paused meanwhile.
+        if history.heading(id).await?.status == State::Running {
+            return leave_to("the run's own process").await;
+        }
     }
 
     // No stage starts after a rejection, so it needs no key.
     let no_model = (!decision.approved).then(|| Scripted::default().into());
-    let order = run.order.under(&running)?;
-    let attempt = Attempt::prepare(&order, history.root(), Screen::foreground(running.verbose), telemetry, no_model)?;
-    send().await?;
-    let stop = take_over(history, id, order).await?;
+    let order = run.order.under(&args.running)?;
+    let attempt = Attempt::prepare(&order, history.root(), screen(&args), telemetry, no_model)?;
+    if !was_running {
+        send().await?;
+    }
+    let stop = match take_over(history, id, order).await {
+        Err(_) if was_running => return leave_to("the run's own process").await,
+        stop => stop?,
+    };
     let ran = attempt.run(history, id, stop).await;
     let is_as_asked = !decision.approved && ran.is_ok();
-    conclude(ran, format).map(|exit| if is_as_asked { Exit::Success } else { exit })
+    conclude(ran, args.output).map(|exit| if is_as_asked { Exit::Success } else { exit })
 }
 
 /// One gate, at each stage that waits for it.
@@ -64,7 +89,10 @@ fn chosen_gates(run: &Run, wanted: Option<&str>) -> Result<Vec<Gate>> {
     let ids: BTreeSet<_> = run.gates.iter().map(|gate| gate.id.as_str()).collect();
     let listed = Vec::from_iter(ids.iter().copied()).join(", ");
     let chosen = match (wanted, ids.first()) {
-        (_, None) => bail!("the run waits at no gate: its status is {}", run.heading.status),
+        (_, None) => {
+            let why = run.error.as_ref().filter(|_| run.is_shut_out).map(|why| format!(" ({why})"));
+            bail!("the run waits at no gate: its status is {}{}", run.heading.status, why.unwrap_or_default())
+        }
         (Some(wanted), _) if !ids.contains(wanted) => bail!("unknown gate `{wanted}`: the run waits at {listed}"),
         (None, _) if ids.len() > 1 => bail!("the run waits at several gates, so name one with --gate: {listed}"),
         (Some(id), _) | (None, Some(&id)) => id,
@@ -88,6 +116,18 @@ pub async fn cancel(history: &History, run: &str, format: Format) -> Result<Exit
     inspect::status(history, &id.to_string(), format).await
 }
 
+pub async fn prune(history: &History, args: Prune) -> Result<Exit> {
+    ensure!(!args.older_than.is_negative(), "--older-than takes an age, as in 30d");
+    let horizon = jiff::Zoned::now().checked_sub(args.older_than).context("--older-than")?;
+    let old = history.idle_since(horizon.timestamp().into()).await?;
+    let (verb, runs) = if args.dry_run { ("would delete", old) } else { ("deleted", history.delete(old).await?) };
+    match args.format.json {
+        true => print_json(&runs)?,
+        false => print(format_args!("{verb} {}", counted(runs.len(), "run")))?,
+    }
+    Ok(Exit::Success)
+}
+
 /// The outbox speaks of jobs and dead letters.
 fn refusal(error: reflow_outbox::OutboxError, action: &str) -> anyhow::Error {
     match error {
@@ -99,7 +139,7 @@ fn refusal(error: reflow_outbox::OutboxError, action: &str) -> anyhow::Error {
 }
 
 /// Prints how a run in this process ended.
-pub fn conclude(ran: Result<Run>, format: Format) -> Result<Exit> {
+pub fn conclude(ran: Result<Run>, Output { format, quiet }: Output) -> Result<Exit> {
     let mut run = match ran {
         Ok(run) => run,
         Err(error) => {
@@ -109,7 +149,7 @@ pub fn conclude(ran: Result<Run>, format: Format) -> Result<Exit> {
     };
     let exit = match run.heading.status {
         State::Succeeded => Exit::Success,
-        State::Paused => Exit::Paused,
+        State::Paused | State::Queued | State::Running => Exit::Paused,
         _ => Exit::Failed,
     };
     if format.json {
@@ -118,8 +158,14 @@ pub fn conclude(ran: Result<Run>, format: Format) -> Result<Exit> {
             run.heading.status = State::Failed;
         }
         print_json(&run)?;
+    } else if !quiet {
+        print(terminal::outcome(&run))?;
+    } else if matches!(exit, Exit::Success) {
+        let result = terminal::as_text(&run.result());
+        // A pipe gets the text as it is.
+        print(if std::io::stdout().is_terminal() { terminal::inert(result) } else { result }.trim_end_matches('\n'))?;
     } else {
-        terminal::print(terminal::outcome(&run))?;
+        terminal::note(console::strip_ansi_codes(&terminal::verdict(&run)));
     }
     Ok(exit)
 }

@@ -6,7 +6,7 @@ use reflow_workflow::{Invalid, Severity};
 use serde_json::json;
 
 use crate::args::Run;
-use crate::execute::{Attempt, generator, stop_signal};
+use crate::execute::{Attempt, stop_signal};
 use crate::history::{History, Queue};
 use crate::terminal::{self, Screen, one_line, print, print_json};
 use crate::{Exit, operate, target};
@@ -14,13 +14,13 @@ use crate::{Exit, operate, target};
 /// `--dry-run`.
 pub fn plan(args: &Run) -> Result<Exit> {
     let (definition, input) = target::resolve(args)?;
-    generator(&args.running)?;
+    args.running.generator()?;
     let mut missing = definition.check(&input).err().map(|invalid| invalid.diagnostics).unwrap_or_default();
     missing.iter_mut().for_each(|problem| problem.severity = Severity::Warning);
     terminal::diagnostics(definition.warnings().iter().chain(&missing));
 
     let layers = definition.layers();
-    if args.format.json {
+    if args.output.format.json {
         print_json(&json!({ "layers": layers }))?;
     } else {
         let lines =
@@ -43,10 +43,10 @@ pub fn advice(invalid: &Invalid) -> impl Iterator<Item = &'static str> {
 pub async fn run(history: &History, args: Run, telemetry: Option<Telemetry>) -> Result<Exit> {
     let (definition, input) = target::resolve(&args)?;
     let order = history.order("manual", definition, input)?.under(&args.running)?;
-    let attempt = Attempt::prepare(&order, history.root(), Screen::foreground(args.running.verbose), telemetry, None)?;
+    let attempt = Attempt::prepare(&order, history.root(), Screen::foreground(args.running.verbose, args.output.quiet), telemetry, None)?;
     terminal::diagnostics(attempt.warnings());
 
     let stop = stop_signal()?;
     let id = history.create().await?.enqueue(order.job(Queue::Command)).await?;
-    operate::conclude(attempt.run(history, id, stop).await, args.format)
+    operate::conclude(attempt.run(history, id, stop).await, args.output)
 }

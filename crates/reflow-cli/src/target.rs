@@ -1,12 +1,18 @@
 //! Which workflow a command means, and whether `run` was given a task or a path.
 
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use reflow_workflow::{Definition, Input, Loader, Trigger};
 
 use crate::args::Run;
 use crate::{terminal, variables};
+
+/// In place of a task.
+const STANDARD_INPUT: &str = "-";
+/// With its workflow, a task must fit in a job.
+const MAX_TASK_BYTES: u64 = 4 << 20;
 
 /// The workflow at `path`, or the one of this name in the project at `path` or here.
 pub fn load(path: Option<&Path>, workflow: Option<&str>) -> Result<Definition> {
@@ -60,10 +66,19 @@ pub fn resolve(args: &Run) -> Result<(Definition, Input)> {
 }
 
 pub fn input(task: Option<&str>) -> Result<Input> {
-    if task.is_some_and(|task| task.trim().is_empty()) {
-        bail!("the task is empty");
-    }
-    Ok(task.into_iter().fold(Input::new(), Input::task))
+    let Some(task) = task else { return Ok(Input::new()) };
+    let task = if task == STANDARD_INPUT { piped_task()? } else { task.to_owned() };
+    ensure!(!task.trim().is_empty(), "the task is empty");
+    Ok(Input::new().task(task))
+}
+
+fn piped_task() -> Result<String> {
+    let mut bytes = Vec::new();
+    let count = std::io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut bytes).context("cannot read the task")?;
+    ensure!(count as u64 <= MAX_TASK_BYTES, "the task on standard input has over {} MiB", MAX_TASK_BYTES >> 20);
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "the task on standard input is not UTF-8");
+    Ok(text.trim_end().to_owned())
 }
 
 /// In doubt it is a path: a wrong guess then costs a message, and not a run.
@@ -73,7 +88,7 @@ fn is_task(target: &str, names_workflow: bool) -> bool {
         path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yml") || end.eq_ignore_ascii_case("yaml"));
     let is_in_a_folder = path.ancestors().skip(1).any(Path::is_dir) || target.starts_with("~/");
     match (target.trim().contains(char::is_whitespace), names_workflow) {
-        _ if target.trim().is_empty() => true,
+        _ if target.trim().is_empty() || target == STANDARD_INPUT => true,
         (true, true) => true,
         (true, false) => !(is_yaml || is_in_a_folder || path.exists()),
         (false, true) => !(is_yaml || target.contains('/') || path.join(".apex").is_dir()),

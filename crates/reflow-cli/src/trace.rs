@@ -24,6 +24,7 @@ struct Listed {
     step_count: usize,
     duration_seconds: f64,
     usage: Usage,
+    cost: Option<f64>,
 }
 
 pub async fn list(history: &History, page: Page, format: Format) -> Result<Exit> {
@@ -33,11 +34,12 @@ pub async fn list(history: &History, page: Page, format: Format) -> Result<Exit>
     };
     let runs: Vec<_> = stream::iter(history.list(page.limit).await?).map(measure).buffered(2).try_collect().await?;
     if format.json {
-        let listed = |(heading, Totals { steps, time, usage })| Listed {
+        let listed = |(heading, Totals { steps, time, cost })| Listed {
             heading,
             step_count: steps,
             duration_seconds: time.as_secs_f64(),
-            usage,
+            usage: cost.usage(),
+            cost: cost.dollars(),
         };
         print_json(&Vec::from_iter(runs.into_iter().map(listed)))?;
     } else {
@@ -50,7 +52,7 @@ pub async fn list(history: &History, page: Page, format: Format) -> Result<Exit>
                 started,
                 totals.steps.to_string(),
                 terminal::duration(totals.time),
-                totals.usage.total().to_string(),
+                totals.cost.usage().total().to_string(),
             ]
         });
         print_table(["RUN", "WORKFLOW", "STATUS", "STARTED", "STEPS", "TIME", "TOKENS"], rows)?;

@@ -30,6 +30,7 @@ mod scribe;
 mod signal;
 mod sql;
 mod strays;
+mod unread;
 mod waiting;
 mod worker;
 

@@ -5,34 +5,32 @@ mod recorder;
 
 use std::io;
 use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
+use futures::future::maybe_done;
 use reflow_core::{Context, Name, Node, NodeExt, RunOptions, Settled};
 use reflow_llm::Model;
 use reflow_otel::{Otlp, Telemetry};
-use reflow_outbox::{JobId, Router, durable};
+use reflow_outbox::{JobId, OutboxError, Router, Status, durable};
 use reflow_workflow::{
-    Diagnostic, Generator, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow,
+    Diagnostic, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow,
 };
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use gate::Gatekeeper;
-pub use gate::{Decision, signal};
 use recorder::Recorder;
 
-use crate::args::Running;
-use crate::history::{CHECKPOINT, Event, History, Order, RUN, Run};
+use crate::history::{Event, History, Order, RUN, Run};
 use crate::terminal::{self, Screen};
 
 /// The first name in the path of every checkpoint.
 pub const ROOT: &str = "run";
-
-pub fn generator(running: &Running) -> Result<Option<Generator>> {
-    running.generator.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("--generator: {error}"))
-}
+/// The name of the step in which a stage works.
+const CHECKPOINT: &str = "checkpoint";
 
 /// An order that is ready for one process to run.
 pub struct Attempt {
@@ -78,8 +76,20 @@ impl Attempt {
     /// Runs the queued job `id` in this process, until it ends, pauses, or `stop` completes.
     pub async fn run(self, history: &History, id: JobId, stop: impl Future) -> Result<Run> {
         let (recorder, outbox) = (self.recorder.clone(), history.create().await?);
-        let router = Router::new().route(RUN, self);
-        recorder.screen.animate(outbox.run(id, &router, stop)).await.with_context(|| format!("run {id}"))?;
+        let (router, mut stop) = (Router::new().route(RUN, self), pin!(maybe_done(stop)));
+        let attempts = async {
+            let mut job = outbox.run(id, &router, stop.as_mut()).await?;
+            // A gate was decided, or expired, while other stages ran.
+            while job.status == Status::Queued {
+                job = match outbox.run(id, &router, stop.as_mut()).await {
+                    // The command that decided has taken the run over.
+                    Err(OutboxError::WrongStatus { .. }) => break,
+                    ran => ran?,
+                };
+            }
+            anyhow::Ok(())
+        };
+        recorder.screen.animate(attempts).await.with_context(|| format!("run {id}"))?;
         history.read(id).await
     }
 }

@@ -1,47 +1,48 @@
 //! Sends what happens in a run to its log and to the screen.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use reflow_core::{Context, Error, Observer, Result, Step};
 use reflow_outbox::{Log, job_id};
-use reflow_workflow::{Progress, Question, User};
+use reflow_workflow::{Progress, Question, Status, User};
 
-use crate::history::{Entry, Event, STAGE_DEPTH, is_work};
+use super::CHECKPOINT;
+use crate::history::{Entry, Event, Role};
 use crate::terminal::{Screen, lock};
 
 pub(super) struct Recorder {
     pub screen: Screen,
-    log: OnceLock<Log>,
+    log: Mutex<Option<Log>>,
     steps: AtomicU64,
 }
 
 impl Recorder {
     pub fn new(screen: Screen) -> Self {
-        Self { screen, log: OnceLock::new(), steps: AtomicU64::new(0) }
+        Self { screen, log: Mutex::default(), steps: AtomicU64::new(0) }
     }
 
     /// The report is recorded when the result is dropped, which also happens to a cancelled run.
     pub fn begin<'a>(&'a self, workflow: &str, progress: &'a Progress, cx: &Context) -> Result<Ending<'a>> {
         let (log, run_id) = Log::of(cx).zip(job_id(cx)).ok_or("a run must be an outbox job")?;
-        self.log.get_or_init(|| log);
+        *lock(&self.log) = Some(log);
         self.record(None, Event::Began { run_id, workflow: workflow.to_owned() });
         Ok(Ending(self, progress))
     }
 
     pub fn record(&self, stage: Option<&str>, event: Event) {
         let entry = Entry { at: Timestamp::now(), stage: stage.map(str::to_owned), event };
-        if let Some(log) = self.log.get() {
+        if let Some(log) = &*lock(&self.log) {
             entry.write(log);
         }
         self.screen.show(&entry);
     }
 
     pub fn observer(self: &Arc<Self>) -> impl Observer {
-        Watch { recorder: self.clone(), id: None, stage: None, is_work: false, line: Mutex::default() }
+        Watch { recorder: self.clone(), id: None, stage: None, role: None, line: Mutex::default() }
     }
 
     pub fn user(self: &Arc<Self>) -> impl User {
@@ -62,7 +63,8 @@ struct Watch {
     recorder: Arc<Recorder>,
     id: Option<u64>,
     stage: Option<Arc<str>>,
-    is_work: bool,
+    /// None stands for the job around the workflow.
+    role: Option<Role>,
     /// Streamed text since the last line break.
     line: Mutex<String>,
 }
@@ -82,15 +84,20 @@ impl Watch {
 impl Observer for Watch {
     fn start(&self, step: &Step, _: &Context) -> Option<Arc<dyn Observer>> {
         let id = self.recorder.steps.fetch_add(1, Ordering::Relaxed);
-        let stage = if step.depth() == STAGE_DEPTH { Some(Arc::from(&**step.name())) } else { self.stage.clone() };
+        let (role, stage) = match self.role {
+            None => (Role::Workflow, None),
+            Some(Role::Workflow) => (Role::Stage(Status::Running), Some(Arc::from(&**step.name()))),
+            Some(Role::Stage(_)) if step.name() == CHECKPOINT => (Role::Work, self.stage.clone()),
+            Some(_) => (Role::Inner, self.stage.clone()),
+        };
         let watch = Self {
             recorder: self.recorder.clone(),
             id: Some(id),
             stage,
-            is_work: is_work(step),
+            role: Some(role),
             line: Mutex::default(),
         };
-        watch.record(Event::Started { id, parent: self.id, step: step.clone() });
+        watch.record(Event::Started { id, parent: self.id, step: step.clone(), role: watch.role });
         Some(Arc::new(watch))
     }
 
@@ -106,7 +113,7 @@ impl Observer for Watch {
 
     fn retry(&self, _: &str, attempt: u32, error: &Error, wait: Duration) {
         self.record(Event::Retrying {
-            whole_stage: self.is_work,
+            whole_stage: self.role == Some(Role::Work),
             attempt,
             error: error.to_string(),
             wait_ms: wait.as_millis() as u64,
@@ -115,11 +122,12 @@ impl Observer for Watch {
 
     fn finish(&self, step: &Step, _: &Context) {
         self.record_text(std::mem::take(&mut lock(&self.line)));
-        if self.is_work && step.attribute("checkpoint.reused").is_some() {
+        if self.role == Some(Role::Work) && step.attribute("checkpoint.reused").is_some() {
             self.record(Event::Reused);
         }
         if let Some(id) = self.id {
-            self.record(Event::Finished { id, step: step.clone() });
+            let role = self.role.map(|role| if let Role::Stage(_) = role { Role::Stage(Status::of(step)) } else { role });
+            self.record(Event::Finished { id, step: step.clone(), role });
         }
     }
 }

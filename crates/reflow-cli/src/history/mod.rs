@@ -1,24 +1,35 @@
 //! The record of runs. Each is an outbox job, whose input is an [`Order`] and whose log holds [`Entry`]s.
 
+mod gate;
 mod log;
 mod order;
+mod private;
+mod prune;
 mod run;
+mod trace;
+mod v1;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use reflow_outbox::{Filter, JobId, Outbox, OutboxError, Pool};
+use reflow_outbox::{Filter, Job, JobId, Outbox, OutboxError, Pool};
 use reflow_workflow::{Definition, Input};
 use tokio::sync::OnceCell;
 
-pub use log::{CHECKPOINT, Entry, Event, STAGE_DEPTH, Totals, is_work, trace_of};
+use gate::Gates;
+pub use gate::{Decision, expiry, signal};
+pub use log::{Entry, Event, Role, Totals};
 pub use order::{Order, Queue, RUN};
-pub use run::{Heading, Run, State, stage_status};
+pub use run::{Heading, Run, State};
+pub use trace::trace_of;
 
 const URL_VARIABLE: &str = "REFLOW_DATABASE_URL";
 const FOLDER: &str = ".reflow";
 const FILE: &str = "runs.db";
+const TRACES: &str = "traces";
+/// In place of an id.
+const LATEST: &str = "last";
 
 /// Opens its database on first use, and creates it only to write.
 pub struct History {
@@ -47,8 +58,8 @@ impl History {
 
     pub async fn create(&self) -> Result<&Outbox> {
         let open = async || match &self.url {
-            Some(url) => Outbox::open(url).await.context(URL_VARIABLE),
-            None => Ok(Outbox::open(&self.private_folder()?.join(FILE).to_string_lossy()).await?),
+            Some(url) => open_privately(url).await.context(URL_VARIABLE),
+            None => open_privately(&self.private_folder()?.join(FILE).to_string_lossy()).await,
         };
         self.outbox.get_or_try_init(open).await
     }
@@ -59,30 +70,22 @@ impl History {
 
     /// The folder for trace pages.
     pub fn traces(&self) -> Result<PathBuf> {
-        let folder = self.private_folder()?.join("traces");
+        let folder = self.private_folder()?.join(TRACES);
         fs::create_dir_all(&folder)?;
         Ok(folder)
     }
 
     fn private_folder(&self) -> Result<PathBuf> {
         let folder = self.root.join(FOLDER);
-        let prepare = || {
-            // A repository could bring a link to any folder.
-            ensure!(!folder.is_symlink(), "it is a link; to keep runs elsewhere, set {URL_VARIABLE}");
-            fs::create_dir_all(&folder)?;
-            #[cfg(unix)]
-            fs::set_permissions(&folder, std::os::unix::fs::PermissionsExt::from_mode(0o700))?;
-            if folder.join(".gitignore").symlink_metadata().is_err() {
-                fs::write(folder.join(".gitignore"), "*\n")?;
-            }
-            Ok(())
-        };
-        prepare().with_context(|| format!("cannot keep runs in {}", folder.display()))?;
+        private::folder(&folder).with_context(|| format!("cannot keep runs in {}", folder.display()))?;
         Ok(folder)
     }
 
-    /// The run whose id starts with `prefix`.
+    /// The run whose id starts with `prefix`, or the latest for `last`.
     pub async fn find(&self, prefix: &str) -> Result<JobId> {
+        if prefix.trim().eq_ignore_ascii_case(LATEST) {
+            return Ok(self.list(1).await?.first().context("there is no run yet")?.run_id);
+        }
         let unknown = || anyhow!("no run has the id `{prefix}`: `reflow status` lists the runs");
         ensure!(self.exists(), unknown());
         self.create().await?.find(prefix).await.map_err(|error| match error {
@@ -97,16 +100,36 @@ impl History {
         if !self.exists() {
             return Ok(Vec::new());
         }
-        self.create().await?.list(Filter::newest(limit).kind(RUN.name())).await?.iter().map(Heading::of).collect()
+        let mut headings = Vec::new();
+        for job in self.create().await?.list(Filter::newest(limit).kind(RUN.name())).await? {
+            headings.push(self.heading_of(&job).await?);
+        }
+        Ok(headings)
     }
 
     pub async fn heading(&self, id: JobId) -> Result<Heading> {
-        Heading::of(&self.create().await?.job(id).await?)
+        self.heading_of(&self.create().await?.job(id).await?).await
+    }
+
+    /// Only a run that has been woken at a gate needs its log to tell how it stands.
+    async fn heading_of(&self, job: &Job) -> Result<Heading> {
+        match job.due_at.and(job.started_at) {
+            Some(_) => Ok(self.run_of(job).await?.heading),
+            None => Heading::of(job),
+        }
     }
 
     pub async fn read(&self, id: JobId) -> Result<Run> {
-        let job = self.create().await?.job(id).await?;
-        Run::of(Heading::of(&job)?, &job, self.log(id, &mut 0).await?)
+        self.run_of(&self.create().await?.job(id).await?).await
+    }
+
+    async fn run_of(&self, job: &Job) -> Result<Run> {
+        let log = self.log(job.id, &mut 0).await?;
+        let gates = match State::from(job.status) {
+            State::Queued | State::Running | State::Paused => Gates::read(self.create().await?, job.id, &log).await?,
+            _ => Gates::default(),
+        };
+        Run::of(job, log, gates)
     }
 
     /// The entries from `cursor` on, which starts at 0 and is moved past them.
@@ -121,4 +144,11 @@ impl History {
             pool.close().await;
         }
     }
+}
+
+async fn open_privately(location: &str) -> Result<Outbox> {
+    if let Some(file) = private::sqlite_file(location) {
+        private::database(&file).with_context(|| format!("cannot keep {} private", file.display()))?;
+    }
+    Ok(Outbox::open(location).await?)
 }

@@ -9,7 +9,6 @@ use reflow_workflow::{Definition, Generator, Input};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::args::Running;
-use crate::execute::generator;
 
 /// Covers the order, the log's entries, and the names of queues, signals and checkpoints.
 const VERSION: u32 = 1;
@@ -60,7 +59,7 @@ impl Order {
     /// Takes what the command line sets, and keeps the rest.
     pub fn under(self, running: &Running) -> Result<Self> {
         Ok(Self {
-            generator: generator(running)?.or(self.generator),
+            generator: running.generator()?.or(self.generator),
             allow_shell: self.allow_shell || running.allow_shell,
             ..self
         })

@@ -11,9 +11,9 @@ use reflow_workflow::{Gate, Report, Status};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::log::{self, Entry, Event, STAGE_DEPTH, Totals};
+use super::gate::Gates;
+use super::log::{self, Entry, Event, Role, Totals};
 use super::order::{COVER, Order, Queue, RUN};
-use crate::execute::signal;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -70,7 +70,7 @@ pub struct Heading {
 impl Heading {
     pub(super) fn of(job: &Job) -> Result<Self> {
         let (cover, queue) = (job.input(COVER)?.value, Queue::of(job));
-        // Its command died before it began, or a gate's time ran out. No worker will come for it.
+        // Its command died before it began. No worker will come for it.
         let is_left = queue == Queue::Command
             && job.due_at.is_some_and(|due| due.elapsed().is_ok_and(|wait| wait > queue.lease()));
         Ok(Self {
@@ -93,11 +93,16 @@ pub struct Run {
     /// As of the last time that a process stopped running it.
     pub outputs: Map<String, Value>,
     pub usage: Usage,
+    /// In US dollars. Nothing if some of the tokens have no known price.
+    pub cost: Option<f64>,
     /// The gates that it waits at.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gates: Vec<Gate>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
+    /// Whether a gate was rejected or has expired, so that resuming cannot help.
+    #[serde(skip)]
+    pub is_shut_out: bool,
     #[serde(skip)]
     pub order: Order,
     #[serde(skip)]
@@ -115,25 +120,34 @@ pub struct Stage {
 }
 
 impl Run {
-    pub(super) fn of(heading: Heading, job: &Job, log: Vec<Entry>) -> Result<Self> {
+    pub(super) fn of(job: &Job, log: Vec<Entry>, Gates { mut open, shut }: Gates) -> Result<Self> {
         let (order, latest) = (job.input(RUN)?.value, log::attempts(&log).next_back().unwrap_or_default());
-        let gates = latest.iter().filter_map(|entry| match &entry.event {
-            Event::Waiting(gate) if job.waiting_for.iter().any(|name| name == signal(gate).name()) => {
-                Some(gate.clone())
+        let mut heading = Heading::of(job)?;
+        if shut.is_some() {
+            open.clear();
+            if heading.status != State::Running {
+                heading.status = State::Failed;
             }
-            _ => None,
-        });
+        }
+        let shuts = |entry: &Entry| match &entry.event {
+            Event::Decided { decision, .. } => !decision.approved,
+            event => matches!(event, Event::Expired(_)),
+        };
+        let is_shut_out = shut.is_some() || log.iter().any(shuts);
         let error = match heading.status {
-            State::Failed => first_failure(latest).or_else(|| job.cause().map(str::to_owned)),
+            State::Failed => shut.or_else(|| first_failure(latest)).or_else(|| job.cause().map(str::to_owned)),
             State::Interrupted | State::Cancelled => Some(format!("the run was {}", heading.status)),
             _ => None,
         };
+        let cost = Totals::of(&log).cost;
         Ok(Self {
             steps: stages(&order, latest, heading.status),
             outputs: last_report(&log).map(|report| report.outputs.clone()).unwrap_or_default(),
-            usage: Totals::of(&log).usage,
-            gates: gates.collect(),
+            usage: cost.usage(),
+            cost: cost.dollars(),
+            gates: open,
             queue: Queue::of(job),
+            is_shut_out,
             error,
             heading,
             order,
@@ -141,13 +155,24 @@ impl Run {
         })
     }
 
-    /// A rejection is final.
-    pub fn is_rejected(&self) -> bool {
-        self.log.iter().any(|entry| matches!(&entry.event, Event::Decided { decision, .. } if !decision.approved))
+    /// What the last stage to succeed gave: its one output, or an object of several, or else its closing words.
+    pub fn result(&self) -> Value {
+        let stages: HashMap<_, _> = self.steps.iter().map(|stage| (&stage.name, stage)).collect();
+        let layers = self.order.definition.layers();
+        let mut backwards = layers.iter().flatten().rev().filter_map(|name| stages.get(name));
+        let Some(last) = backwards.find(|stage| stage.status == Status::Succeeded) else { return "".into() };
+        let outputs = self.log.iter().rev().find_map(|entry| match &entry.event {
+            Event::Outputs(outputs) if entry.stage.as_ref() == Some(&last.name) => Some(outputs),
+            _ => None,
+        });
+        match outputs {
+            Some(outputs) if outputs.len() > 1 => outputs.clone().into(),
+            _ => outputs.and_then(|outputs| outputs.values().next().cloned()).unwrap_or_else(|| last.summary.clone().into()),
+        }
     }
 
     pub fn trace(&self) -> Result<Trace> {
-        log::trace(&self.log, self.heading.status == State::Running)
+        super::trace::trace(&self.log, self.heading.status == State::Running)
     }
 }
 
@@ -155,16 +180,17 @@ fn last_report(entries: &[Entry]) -> Option<&Report> {
     entries.iter().rev().find_map(|entry| if let Event::Ended(report) = &entry.event { Some(report) } else { None })
 }
 
-fn stage_steps(entries: &[Entry]) -> impl Iterator<Item = &Step> {
+fn stage_steps(entries: &[Entry]) -> impl Iterator<Item = (&Step, Status)> {
     entries.iter().filter_map(|entry| match &entry.event {
-        Event::Started { step, .. } | Event::Finished { step, .. } if step.depth() == STAGE_DEPTH => Some(step),
+        Event::Started { step, role: Some(Role::Stage(status)), .. }
+        | Event::Finished { step, role: Some(Role::Stage(status)), .. } => Some((step, *status)),
         _ => None,
     })
 }
 
 fn first_failure(entries: &[Entry]) -> Option<String> {
-    let mut failed = stage_steps(entries).filter(|step| stage_status(step) == Status::Failed);
-    failed.find_map(|step| Some(format!("stage `{}` failed: {}", step.name(), step.error()?)))
+    let mut failed = stage_steps(entries).filter(|(_, status)| *status == Status::Failed);
+    failed.find_map(|(step, _)| Some(format!("stage `{}` failed: {}", step.name(), step.error()?)))
 }
 
 /// From the attempt's report, or from its steps if it is still going or was killed.
@@ -184,20 +210,6 @@ fn stages(order: &Order, attempt: &[Entry], state: State) -> Vec<Stage> {
     if let Some(report) = last_report(attempt).filter(|report| !report.steps.is_empty()) {
         return report.steps.iter().map(|step| stage(&step.name, step.status, &step.summary)).collect();
     }
-    let seen: HashMap<&str, _> = stage_steps(attempt).map(|step| (&**step.name(), stage_status(step))).collect();
+    let seen: HashMap<&str, _> = stage_steps(attempt).map(|(step, status)| (&**step.name(), status)).collect();
     order.definition.stages().map(|name| stage(name, seen.get(name).copied().unwrap_or_default(), "")).collect()
-}
-
-pub fn stage_status(step: &Step) -> Status {
-    use reflow_core::Status::*;
-    match step.status() {
-        Running => Status::Running,
-        Done => Status::Succeeded,
-        Skipped if step.skip_reason().is_some_and(|reason| reason.ends_with("` is false")) => Status::Skipped,
-        // Passed over because another stage failed or waits.
-        Skipped => Status::Pending,
-        Paused => Status::Paused,
-        Cancelled => Status::Cancelled,
-        _ => Status::Failed,
-    }
 }

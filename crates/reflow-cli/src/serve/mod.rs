@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::args::{self, Serve};
-use crate::execute::{Attempt, ROOT, generator, stop_signal};
+use crate::execute::{Attempt, ROOT, stop_signal};
 use crate::history::{History, Order, Queue, RUN};
 use crate::terminal::{self, Screen, counted, one_line, print, print_json};
 use crate::{Exit, target};
@@ -28,7 +28,7 @@ const FOREVER: Duration = Duration::MAX;
 
 pub async fn serve(history: &History, args: Serve, telemetry: Option<Telemetry>) -> Result<Exit> {
     let (root, allow_shell, verbose) = (history.root().to_owned(), args.running.allow_shell, args.running.verbose);
-    let server = Server { root, generator: generator(&args.running)?, allow_shell, verbose, telemetry };
+    let server = Server { root, generator: args.running.generator()?, allow_shell, verbose, telemetry };
     let workflows = target::all(Path::new("."))?;
     let concurrency = workflows.iter().find_map(Definition::max_concurrent_runs).unwrap_or(CONCURRENT_RUNS);
 

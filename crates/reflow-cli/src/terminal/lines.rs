@@ -7,10 +7,11 @@ use reflow_workflow::Status;
 use serde_json::Value;
 
 use super::{Stream, coloured, counted, duration, inert, one_line};
-use crate::history::{Entry, Event, STAGE_DEPTH, is_work, stage_status};
+use crate::history::{Entry, Event, Role};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
+    Nothing,
     /// Stages, retries, gates, and what a workflow prints.
     Stages,
     /// Also what models write.
@@ -26,10 +27,10 @@ pub fn lines(entry: &Entry, detail: Detail, stream: Stream) -> Vec<String> {
     // The bar on each line keeps a model from passing its words off as ours.
     let quoted = |text: &str| inert(text).lines().map(|line| format!("{stage} {} {line}", dim.apply_to("│"))).collect();
     match &entry.event {
+        _ if detail == Detail::Nothing => Vec::new(),
         Event::Began { run_id, workflow } => vec![format!("running {} as {run_id}", bold.apply_to(one_line(workflow)))],
-        Event::Started { step, .. } if is_work(step) => said(&dim.apply_to("started")),
-        Event::Finished { step, .. } if step.depth() == STAGE_DEPTH => {
-            let status = stage_status(step);
+        Event::Started { role: Some(Role::Work), .. } => said(&dim.apply_to("started")),
+        &Event::Finished { ref step, role: Some(Role::Stage(status)), .. } => {
             let word =
                 if status == Status::Pending { coloured("not started", stream) } else { coloured(status, stream) };
             said(&format_args!("{word}{}", ending(step, status)))
@@ -73,6 +74,6 @@ fn call(step: &Step) -> String {
     one_line(format_args!("called {} ({}){remarks}", step.name(), duration(step.duration())))
 }
 
-pub(super) fn as_text(value: &Value) -> String {
+pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -14,13 +14,14 @@ use std::time::Duration;
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use reflow_core::Cost;
 use reflow_outbox::JobId;
 use reflow_workflow::Diagnostic;
 use serde::Serialize;
 
-pub use lines::{Detail, lines};
+pub use lines::{Detail, as_text, lines};
 pub use screen::Screen;
-pub use summary::{columns, outcome, status};
+pub use summary::{columns, outcome, status, verdict};
 
 /// Colour is decided for each stream apart.
 #[derive(Clone, Copy)]
@@ -135,6 +136,25 @@ fn coloured(status: impl Display, stream: Stream) -> String {
 pub fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// Cents, or as many places as a small sum needs.
+pub fn dollars(sum: f64) -> String {
+    match sum {
+        0.0 => "$0".to_owned(),
+        ..0.0001 => "<$0.0001".to_owned(),
+        ..1.0 => format!("${sum:.4}"),
+        _ => format!("${sum:.2}"),
+    }
+}
+
+/// The price, as far as it is known.
+pub fn price(cost: Cost) -> String {
+    match (cost.dollars(), cost.known_dollars()) {
+        (Some(sum), _) => dollars(sum),
+        (None, 0.0) => "cost unknown".to_owned(),
+        (None, sum) => format!("at least {}", dollars(sum)),
+    }
 }
 
 pub fn duration(time: Duration) -> String {

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use reflow_core::StepKind;
 
 use super::{Detail, Stream, duration, eprint, lines, lock, one_line, short};
-use crate::history::{Entry, Event, STAGE_DEPTH, is_work};
+use crate::history::{Entry, Event, Role};
 
 const FRAME: Duration = Duration::from_millis(80);
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -41,13 +41,13 @@ struct Row {
 }
 
 impl Screen {
-    pub fn foreground(verbose: bool) -> Self {
-        let footer = Some(ProgressBar::no_length()).filter(|bar| !bar.is_hidden());
+    pub fn foreground(verbose: bool, quiet: bool) -> Self {
+        let footer = Some(ProgressBar::no_length()).filter(|bar| !quiet && !bar.is_hidden());
         let footer =
             footer.map(|bar| bar.with_style(ProgressStyle::with_template("{msg}").expect("the template is valid")));
         let detail = if footer.is_some() && !verbose { Detail::Text } else { Self::server(verbose).detail };
         Self {
-            detail,
+            detail: if quiet { Detail::Nothing } else { detail },
             footer,
             is_shared: false,
             can_ask: stdin().is_terminal() && stderr().is_terminal(),
@@ -65,13 +65,13 @@ impl Screen {
         match &entry.event {
             Event::Began { run_id, .. } if self.is_shared => state.prefix = format!("[{}] ", short(*run_id)),
             // On a terminal, the row says it.
-            Event::Started { step, .. } if self.footer.is_some() && is_work(step) => {
+            Event::Started { role: Some(Role::Work), .. } if self.footer.is_some() => {
                 return state.rows.push(Row { stage: stage.to_owned(), since: Instant::now(), doing: String::new() });
             }
             Event::Started { step, .. } if step.kind() == StepKind::Tool => {
                 state.set_doing(stage, || format!("calls {}", one_line(step.name())));
             }
-            Event::Finished { step, .. } if step.depth() == STAGE_DEPTH => state.rows.retain(|row| row.stage != stage),
+            Event::Finished { role: Some(Role::Stage(_)), .. } => state.rows.retain(|row| row.stage != stage),
             _ => {}
         }
         let text: String =

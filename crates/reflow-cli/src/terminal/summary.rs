@@ -4,7 +4,7 @@ use console::style;
 use serde_json::Value;
 
 use super::lines::as_text;
-use super::{Stream, coloured, counted, duration, inert, local, one_line, short, table};
+use super::{Stream, coloured, counted, duration, inert, local, one_line, price, short, table};
 use crate::history::{Heading, Run, State, Totals};
 
 const MOMENT: &str = "%F %T";
@@ -22,12 +22,19 @@ pub fn status(run: &Run) -> String {
     parts.push(table(
         run.steps.iter().map(|stage| [one_line(&stage.name), coloured(stage.status, Stream::Out)]).collect(),
     ));
+    if !run.gates.is_empty() {
+        parts.extend(results(run));
+    }
     parts.push(verdict(run));
     parts.join("\n\n")
 }
 
 /// For the command that ran it: what it produced, and how it ended.
 pub fn outcome(run: &Run) -> String {
+    format!("\n{}", [results(run), vec![verdict(run)]].concat().join("\n\n"))
+}
+
+fn results(run: &Run) -> Vec<String> {
     let summaries = run.steps.iter().filter(|stage| !stage.summary.trim().is_empty());
     let mut parts: Vec<_> = summaries.map(|stage| section(&stage.name, &stage.summary)).collect();
     for (name, value) in &run.outputs {
@@ -37,8 +44,7 @@ pub fn outcome(run: &Run) -> String {
             value => parts.push(section(name, &as_text(value))),
         }
     }
-    parts.push(verdict(run));
-    format!("\n{}", parts.join("\n\n"))
+    parts
 }
 
 fn section(title: &str, text: &str) -> String {
@@ -46,11 +52,12 @@ fn section(title: &str, text: &str) -> String {
     format!("{}{lines}", style(one_line(title)).bold())
 }
 
-fn verdict(run: &Run) -> String {
+/// How it stands, and what to do next.
+pub fn verdict(run: &Run) -> String {
     let (id, state, totals) = (short(run.heading.run_id), run.heading.status, Totals::of(&run.log));
-    let (workflow, tokens) = (style(one_line(&run.heading.workflow)).bold(), counted(totals.usage.total(), "token"));
+    let (workflow, tokens) = (style(one_line(&run.heading.workflow)).bold(), counted(totals.cost.usage().total(), "token"));
     let mut lines =
-        vec![format!("{workflow} {} ({}, {tokens}, run {id})", coloured(state, Stream::Out), duration(totals.time))];
+        vec![format!("{workflow} {} ({}, {tokens}, {}, run {id})", coloured(state, Stream::Out), duration(totals.time), price(totals.cost))];
     lines.extend(run.error.iter().filter(|_| state == State::Failed).map(one_line));
     for gate in &run.gates {
         let approvers =
@@ -59,8 +66,8 @@ fn verdict(run: &Run) -> String {
         lines.push(one_line(line.trim_end()));
     }
     match state {
-        State::Paused => lines.push(format!("Next: reflow approve {id}, or reflow reject {id}")),
-        State::Failed | State::Interrupted if !run.is_rejected() => lines.push(format!("Next: reflow resume {id}")),
+        _ if !run.gates.is_empty() => lines.push(format!("Next: reflow approve {id}, or reflow reject {id}")),
+        State::Failed | State::Interrupted if !run.is_shut_out => lines.push(format!("Next: reflow resume {id}")),
         _ => {}
     }
     lines.join("\n")
