@@ -23,6 +23,7 @@ macro_rules! on_both {
 mod answers;
 mod cache;
 mod checkpoints;
+mod children;
 mod connections;
 mod deploys;
 mod failures;
@@ -36,7 +37,10 @@ mod proxy;
 #[cfg(unix)]
 mod server;
 mod signals;
+mod sleep;
 mod storage;
 mod support;
+mod transactions;
+mod undo;
 mod upgrade;
 mod workers;
