@@ -220,6 +220,17 @@ pub struct Resume {
     pub running: Running,
     #[command(flatten)]
     pub output: Output,
+    /// A new limit on the tokens of the whole run
+    #[arg(long, value_name = "TOKENS", value_parser = clap::value_parser!(u64).range(1..))]
+    pub max_tokens: Option<u64>,
+    /// A new limit on the cost of the whole run
+    #[arg(long, value_name = "DOLLARS", value_parser = dollars)]
+    pub max_cost: Option<f64>,
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let sum = text.trim().trim_start_matches('$').parse().ok();
+    sum.filter(|sum: &f64| sum.is_finite() && *sum > 0.0).ok_or("give a number above 0, as in 2.50")
 }
 
 #[derive(Args)]

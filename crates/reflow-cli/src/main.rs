@@ -47,7 +47,7 @@ fn main() -> ExitCode {
     match (error.downcast_ref::<Invalid>(), error.downcast_ref::<io::Error>().map(io::Error::kind)) {
         (Some(invalid), _) => {
             terminal::diagnostics(&invalid.diagnostics);
-            run::advice(invalid).for_each(terminal::note);
+            error.downcast_ref::<run::Advice>().into_iter().for_each(terminal::note);
         }
         (_, Some(io::ErrorKind::BrokenPipe)) => return ExitCode::from(BROKEN_PIPE),
         _ => terminal::error(format_args!("{error:#}")),
@@ -89,7 +89,9 @@ fn dispatch(command: Command) -> Result<Exit> {
             exporting(|telemetry| with_history(async |history| serve::serve(history, args, telemetry).await))
         }
         Command::Trigger(args) => with_history(async |history| serve::trigger(history, args).await),
-        Command::Mcp(args) => exporting(|telemetry| with_history(async |history| mcp::serve(history, args, telemetry).await)),
+        Command::Mcp(args) => {
+            exporting(|telemetry| with_history(async |history| mcp::serve(history, args, telemetry).await))
+        }
         Command::Prune(args) => with_history(async |history| operate::prune(history, args).await),
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -110,7 +112,9 @@ fn with_history(command: impl AsyncFnOnce(&Arc<History>) -> Result<Exit>) -> Res
     let runtime = tokio::runtime::Runtime::new()?;
     let exit = runtime.block_on(async {
         let exit = command(&history).await;
-        history.close().await;
+        if let Err(error) = history.close().await {
+            terminal::error(format_args!("{error:#}"));
+        }
         exit
     });
     // A cancelled tool may still be searching files.

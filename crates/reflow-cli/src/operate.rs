@@ -11,7 +11,7 @@ use reflow_outbox::{JobId, Resend};
 use reflow_workflow::Gate;
 
 use crate::args::{Decide, Format, Output, Prune, Resume};
-use crate::execute::{Attempt, stop_signal};
+use crate::execute::{Attempt, remaining, stop_signal, unspent};
 use crate::history::{Decision, History, Order, Queue, RUN, Run, State, signal};
 use crate::terminal::{self, Screen, counted, print, print_json};
 use crate::{Exit, approvers, inspect};
@@ -24,8 +24,9 @@ pub async fn resume(history: &History, args: Resume, telemetry: Option<Telemetry
     if run.heading.status == State::Succeeded || run.heading.status == State::Failed && run.is_shut_out {
         return conclude(Ok(run), args.output);
     }
-    let order = run.order.under(&args.running)?;
-    let attempt = Attempt::prepare(&order, history.root(), screen(&args), telemetry, None)?;
+    let order = run.order.resumed(&args)?;
+    let attempt =
+        Attempt::prepare(&order, history, remaining(history, &order, &run.log).await?, screen(&args), telemetry)?;
     if run.heading.status == State::Running {
         terminal::note("waiting to see whether the run's process is still alive");
     }
@@ -55,11 +56,15 @@ pub async fn decide(history: &History, args: Decide, decision: Decision, telemet
         }
         Ok(Exit::Success)
     };
+    let was_running = run.heading.status == State::Running;
+    ensure!(
+        args.max_tokens.is_none() && args.max_cost.is_none() || run.queue == Queue::Command && !was_running,
+        "another process goes on with this run, under its old limits: decide without new ones, and give them to `resume` if it stops"
+    );
     if run.queue == Queue::Server {
         send().await?;
         return leave_to("`reflow serve`").await;
     }
-    let was_running = run.heading.status == State::Running;
     if was_running {
         send().await?;
         // Unless it has paused meanwhile.
@@ -68,10 +73,13 @@ pub async fn decide(history: &History, args: Decide, decision: Decision, telemet
         }
     }
 
-    // No stage starts after a rejection, so it needs no key.
-    let no_model = (!decision.approved).then(|| Scripted::default().into());
-    let order = run.order.under(&args.running)?;
-    let attempt = Attempt::prepare(&order, history.root(), screen(&args), telemetry, no_model)?;
+    let order = run.order.resumed(&args)?;
+    let options = match decision.approved {
+        true => remaining(history, &order, &history.log(id, &mut 0).await?).await?,
+        // No stage starts after a rejection, so it needs no key and no budget.
+        false => unspent(&order).model(Scripted::default()),
+    };
+    let attempt = Attempt::prepare(&order, history, options, screen(&args), telemetry)?;
     if !was_running {
         send().await?;
     }

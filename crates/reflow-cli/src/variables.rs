@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, Command};
 use reflow_workflow::{Definition, Input};
 
 use crate::args::Run;
 
-/// Nerve's own options. Taken as variables, they would seem to limit a run and would not.
-const NERVE_LIMITS: [&str; 3] = ["max-steps", "max-cost", "timeout"];
+/// Options that someone may expect to limit a run.
+const LIMITS: [&str; 4] = ["max-steps", "max-cost", "max-tokens", "timeout"];
 
 fn run_command() -> Command {
     let mut command = Run::augment_args(Command::new("run"));
@@ -50,27 +50,41 @@ fn is_name(text: &str) -> bool {
     text.starts_with(char::is_alphabetic) && text.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_')
 }
 
-/// Adds the variables to `input`. One that looks like a mistyped option must be one that the workflow needs.
+/// Adds the variables to `input`. One that nothing reads is a mistake.
 pub fn set(mut input: Input, args: &Run, definition: &Definition, has_path: bool) -> Result<Input> {
-    input.variables.extend(args.start_state.clone().unwrap_or_default());
-    input.variables.extend(args.variables.iter().map(|(option, value)| (variable(option), value.as_str().into())));
-    let problems = |input: &Input| definition.check(input).err().map_or(0, |invalid| invalid.diagnostics.len());
-    for (option, _) in &args.variables {
+    for (name, value) in args.start_state.iter().flatten() {
+        ensure!(definition.reads_variable(name), "--start-state: nothing reads `{name}`: {}", known(definition));
+        input.variables.insert(name.clone(), value.clone());
+    }
+    for (option, value) in &args.variables {
+        if definition.names_variable(&variable(option)) {
+            input.variables.insert(variable(option), value.as_str().into());
+            continue;
+        }
         let doubt = match near_option(option) {
             Some(own) => format!("did you mean `--{own}`?"),
-            None if NERVE_LIMITS.contains(&&*option.replace('_', "-")) => {
+            None if LIMITS.contains(&&*option.replace('_', "-")) => {
                 "limits are set in the workflow's files.".to_owned()
             }
             None if !has_path => "other options set variables only after a PATH.".to_owned(),
-            None => continue,
+            None => format!("nothing reads `{}`: {}.", variable(option), known(definition)),
         };
-        let mut without = input.clone();
-        without.variables.remove(&variable(option));
-        if problems(&without) == problems(&input) {
-            bail!("unknown option `--{option}`: {doubt} To set a variable of this name, use --start-state");
-        }
+        let shown = if definition.reads_variable(option) {
+            " To show agents a variable of this name, use --start-state"
+        } else {
+            ""
+        };
+        bail!("unknown option `--{option}`: {doubt}{shown}");
     }
     Ok(input)
+}
+
+fn known(definition: &Definition) -> String {
+    let names = definition.variables().into_iter().map(|variable| variable.name).filter(|name| name != "task");
+    match Vec::from_iter(names.map(|name| format!("`{name}`"))).join(", ") {
+        names if names.is_empty() => "the workflow names no variable".to_owned(),
+        names => format!("the workflow's variables are {names}"),
+    }
 }
 
 fn variable(option: &str) -> String {

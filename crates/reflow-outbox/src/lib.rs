@@ -35,11 +35,11 @@ mod signal;
 mod sleep;
 mod sql;
 mod strays;
-mod unread;
 mod ties;
 mod transaction;
 mod undo;
 mod undone;
+mod unread;
 mod waiting;
 mod worker;
 

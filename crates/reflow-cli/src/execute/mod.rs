@@ -1,27 +1,25 @@
 //! Running an order as an outbox job, with a checkpoint for each stage.
 
 mod gate;
+mod limits;
 mod recorder;
 
 use std::io;
-use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use futures::future::maybe_done;
 use reflow_core::{Context, Name, Node, NodeExt, RunOptions, Settled};
-use reflow_llm::Model;
 use reflow_otel::{Otlp, Telemetry};
 use reflow_outbox::{JobId, OutboxError, Router, Status, durable};
-use reflow_workflow::{
-    Diagnostic, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow,
-};
+use reflow_workflow::{Diagnostic, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use gate::Gatekeeper;
+pub use limits::{remaining, unspent};
 use recorder::Recorder;
 
 use crate::history::{Event, History, Order, RUN, Run};
@@ -41,21 +39,19 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Reports missing variables and keys. `model` stands in for all of the order's.
+    /// Reports missing variables and keys. `options` come from [`remaining`] or [`unspent`].
     pub fn prepare(
         order: &Order,
-        root: &Path,
+        history: &History,
+        options: Options,
         screen: Screen,
         telemetry: Option<Telemetry>,
-        model: Option<Model>,
     ) -> Result<Self> {
-        let recorder = Arc::new(Recorder::new(screen));
-        let mut options = (Options::new().directory(root.canonicalize()?.join(&order.directory)))
+        let recorder = Arc::new(Recorder::new(screen, history.spending.clone()));
+        let mut options = (options.directory(history.root().canonicalize()?.join(&order.directory)))
             .allow_shell(order.allow_shell)
             .user(recorder.user())
             .gate(Gatekeeper(recorder.clone()));
-        options = order.generator.iter().cloned().fold(options, Options::generator);
-        options = model.into_iter().fold(options, Options::model);
         let for_stages = recorder.clone();
         options = options.wrap_stages(move |stage, work| checkpoint(stage.to_owned(), work, for_stages.clone()));
 
@@ -99,11 +95,21 @@ impl Node<Order, ()> for Attempt {
     async fn act(&self, _: Order, cx: &mut Context) -> reflow_core::Result<()> {
         let progress = Progress::new();
         let _ending = self.recorder.begin(self.workflow.definition().name(), &progress, cx)?;
-        let recorded = (&self.workflow).with_options(|_| RunOptions::new().observe(self.recorder.observer()));
+        let (budget, spending) = (self.workflow.definition().daily_budget(), &self.recorder.spending);
+        let recorded = (&self.workflow).with_options(|_| {
+            let daily = budget.map(|budget| limits::daily(budget, spending.clone()));
+            daily.into_iter().fold(RunOptions::new().observe(self.recorder.observer()), RunOptions::extension)
+        });
         let input = self.input.clone().progress(&progress);
-        match &self.telemetry {
-            Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
-            None => cx.run(&recorded, input).await.map(drop),
+        let work = async {
+            match &self.telemetry {
+                Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
+                None => cx.run(&recorded, input).await.map(drop),
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = limits::follow(budget.map(|_| spending)) => match never {},
         }
     }
 

@@ -6,23 +6,29 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use reflow_core::{Context, Error, Observer, Result, Step};
+use reflow_core::{Context, Error, Name, Observer, Result, Step, StepKind};
 use reflow_outbox::{Log, job_id};
-use reflow_workflow::{Progress, Question, Status, User};
+use reflow_workflow::{Permission, Progress, Question, Status, User, mask_secrets};
 
 use super::CHECKPOINT;
-use crate::history::{Entry, Event, Role};
+use crate::history::{Entry, Event, Role, Spending};
 use crate::terminal::{Screen, lock};
+
+tokio::task_local! {
+    /// The id and the name of the call that is being polled.
+    static CALL: (u64, Name);
+}
 
 pub(super) struct Recorder {
     pub screen: Screen,
+    pub spending: Arc<Spending>,
     log: Mutex<Option<Log>>,
     steps: AtomicU64,
 }
 
 impl Recorder {
-    pub fn new(screen: Screen) -> Self {
-        Self { screen, log: Mutex::default(), steps: AtomicU64::new(0) }
+    pub fn new(screen: Screen, spending: Arc<Spending>) -> Self {
+        Self { screen, spending, log: Mutex::default(), steps: AtomicU64::new(0) }
     }
 
     /// The report is recorded when the result is dropped, which also happens to a cancelled run.
@@ -34,7 +40,7 @@ impl Recorder {
     }
 
     pub fn record(&self, stage: Option<&str>, event: Event) {
-        let entry = Entry { at: Timestamp::now(), stage: stage.map(str::to_owned), event };
+        let entry = Entry { at: Timestamp::now(), stage: stage.map(str::to_owned), event }.masked();
         if let Some(log) = &*lock(&self.log) {
             entry.write(log);
         }
@@ -42,7 +48,7 @@ impl Recorder {
     }
 
     pub fn observer(self: &Arc<Self>) -> impl Observer {
-        Watch { recorder: self.clone(), id: None, stage: None, role: None, line: Mutex::default() }
+        Watch { recorder: self.clone(), id: None, stage: None, role: None, tool: None, line: Mutex::default() }
     }
 
     pub fn user(self: &Arc<Self>) -> impl User {
@@ -65,6 +71,7 @@ struct Watch {
     stage: Option<Arc<str>>,
     /// None stands for the job around the workflow.
     role: Option<Role>,
+    tool: Option<Name>,
     /// Streamed text since the last line break.
     line: Mutex<String>,
 }
@@ -95,10 +102,18 @@ impl Observer for Watch {
             id: Some(id),
             stage,
             role: Some(role),
+            tool: (step.kind() == StepKind::Tool).then(|| step.name().clone()),
             line: Mutex::default(),
         };
         watch.record(Event::Started { id, parent: self.id, step: step.clone(), role: watch.role });
         Some(Arc::new(watch))
+    }
+
+    fn poll(&self, poll: &mut dyn FnMut()) {
+        match self.id.zip(self.tool.clone()) {
+            Some(call) => CALL.sync_scope(call, poll),
+            None => poll(),
+        }
     }
 
     fn delta(&self, text: &str, _: &Context) {
@@ -108,7 +123,7 @@ impl Observer for Watch {
             self.record_text(std::mem::take(&mut *line) + whole);
         }
         line.push_str(rest);
-        self.recorder.screen.stream(self.stage.as_deref().unwrap_or_default(), &line);
+        self.recorder.screen.stream(self.stage.as_deref().unwrap_or_default(), || mask_secrets(&*line));
     }
 
     fn retry(&self, _: &str, attempt: u32, error: &Error, wait: Duration) {
@@ -121,12 +136,14 @@ impl Observer for Watch {
     }
 
     fn finish(&self, step: &Step, _: &Context) {
+        self.recorder.spending.add(step.cost().known_dollars());
         self.record_text(std::mem::take(&mut lock(&self.line)));
         if self.role == Some(Role::Work) && step.attribute("checkpoint.reused").is_some() {
             self.record(Event::Reused);
         }
         if let Some(id) = self.id {
-            let role = self.role.map(|role| if let Role::Stage(_) = role { Role::Stage(Status::of(step)) } else { role });
+            let role =
+                self.role.map(|role| if let Role::Stage(_) = role { Role::Stage(Status::of(step)) } else { role });
             self.record(Event::Finished { id, step: step.clone(), role });
         }
     }
@@ -135,8 +152,14 @@ impl Observer for Watch {
 struct Person(Arc<Recorder>);
 
 impl User for Person {
-    fn allow_command<'a>(&'a self, stage: &'a str, command: &'a str) -> BoxFuture<'a, bool> {
-        Box::pin(self.0.screen.allow_command(stage, command))
+    fn permit<'a>(&'a self, stage: &'a str, command: &'a str) -> BoxFuture<'a, Permission> {
+        Box::pin(self.0.screen.permit(stage, command))
+    }
+
+    fn acting(&self, stage: &str, action: &str) {
+        if let Ok((id, tool)) = CALL.try_with(|(id, tool)| (*id, tool.to_string())) {
+            self.0.record(Some(stage), Event::Acting { id, tool, action: action.to_owned() });
+        }
     }
 
     fn ask<'a>(&'a self, stage: &'a str, question: &'a Question) -> BoxFuture<'a, Option<String>> {

@@ -30,7 +30,7 @@ impl Decision {
 
 /// Each stage has its own, so that one approval never opens a later stage's gate.
 pub fn signal(gate: &Gate) -> Signal<Decision> {
-    Signal::named(format!("{} before {}", gate.id, gate.stage))
+    Signal::named(format!("{} {} {}", gate.id, if gate.after { "after" } else { "before" }, gate.stage))
 }
 
 pub fn expiry(gate: &str) -> String {
@@ -68,7 +68,9 @@ impl Gates {
 
 /// The time counts from when the stage first came to the gate.
 fn has_expired(gate: &Gate, log: &[Entry]) -> bool {
-    let arrival = log.iter().find(|entry| matches!(&entry.event, Event::Waiting(seen) if seen.stage == gate.stage));
+    let arrival = log
+        .iter()
+        .find(|entry| matches!(&entry.event, Event::Waiting(seen) if signal(seen).name() == signal(gate).name()));
     let deadline = arrival.zip(gate.timeout).and_then(|(arrival, timeout)| arrival.at.checked_add(timeout).ok());
     deadline.is_some_and(|deadline| deadline <= Timestamp::now())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use reflow_core::{Cost, Step};
 use reflow_outbox::{JobId, Log};
-use reflow_workflow::{Gate, Report, Status};
+use reflow_workflow::{Gate, Report, Status, mask_secrets};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -25,6 +25,16 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// The same, with no known secret in any of its texts.
+    pub fn masked(self) -> Self {
+        let mut event = serde_json::to_value(&self.event).expect("an entry's maps have text keys");
+        if !mask(&mut event) {
+            return self;
+        }
+        // It fails only if a secret is also one of the format's own words.
+        Self { event: serde_json::from_value(event).unwrap_or_else(|_| Event::Text(String::new())), ..self }
+    }
+
     pub fn write(&self, log: &Log) {
         let json = serde_json::to_string(self).expect("an entry's maps have text keys");
         let mut rest = json.as_str();
@@ -42,9 +52,25 @@ impl Entry {
         let entries = lines.split_inclusive(is_last).filter(|parts| parts.last().is_some_and(is_last));
         let parse = |parts: &[String]| {
             *cursor += parts.len();
-            serde_json::from_str(&String::from_iter(parts.iter().map(|part| part.trim_end_matches(CONTINUED)))).map(v1::upgrade)
+            let json = String::from_iter(parts.iter().map(|part| part.trim_end_matches(CONTINUED)));
+            let entry = v1::upgrade(serde_json::from_str(&json)?);
+            // Its writer may not have known the secret.
+            Ok(if mask_secrets(&json) == json { entry } else { entry.masked() })
         };
         entries.map(parse).collect()
+    }
+}
+
+/// Returns whether it changed anything.
+fn mask(value: &mut Value) -> bool {
+    match value {
+        Value::String(text) => {
+            let masked = mask_secrets(&*text);
+            std::mem::replace(text, masked) != *text
+        }
+        Value::Array(items) => items.iter_mut().map(mask).filter(|&changed| changed).count() > 0,
+        Value::Object(fields) => fields.values_mut().map(mask).filter(|&changed| changed).count() > 0,
+        _ => false,
     }
 }
 
@@ -66,6 +92,12 @@ pub enum Event {
         id: u64,
         step: Step,
         role: Option<Role>,
+    },
+    /// The tool in the step `id` is about to run this command, or to work on this path.
+    Acting {
+        id: u64,
+        tool: String,
+        action: String,
     },
     Retrying {
         whole_stage: bool,

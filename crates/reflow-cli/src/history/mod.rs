@@ -6,15 +6,17 @@ mod order;
 mod private;
 mod prune;
 mod run;
+mod spending;
 mod trace;
 mod v1;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use reflow_outbox::{Filter, Job, JobId, Outbox, OutboxError, Pool};
-use reflow_workflow::{Definition, Input};
+use reflow_workflow::{Definition, Input, mask_secrets};
 use tokio::sync::OnceCell;
 
 use gate::Gates;
@@ -22,6 +24,7 @@ pub use gate::{Decision, expiry, signal};
 pub use log::{Entry, Event, Role, Totals};
 pub use order::{Order, Queue, RUN};
 pub use run::{Heading, Run, State};
+pub use spending::Spending;
 pub use trace::trace_of;
 
 const URL_VARIABLE: &str = "REFLOW_DATABASE_URL";
@@ -36,12 +39,13 @@ pub struct History {
     root: PathBuf,
     url: Option<String>,
     outbox: OnceCell<Outbox>,
+    pub spending: Arc<Spending>,
 }
 
 impl History {
     pub fn locate() -> Result<Self> {
         let url = std::env::var(URL_VARIABLE).ok().filter(|url| !url.trim().is_empty());
-        Ok(Self { root: crate::files::project_root()?, url, outbox: OnceCell::new() })
+        Ok(Self { root: crate::files::project_root()?, url, outbox: OnceCell::new(), spending: Arc::default() })
     }
 
     /// The folder that holds `.reflow`.
@@ -50,18 +54,24 @@ impl History {
     }
 
     /// A history inside the project moves with it, so its runs work wherever the project then is.
-    pub fn order(&self, trigger: impl ToString, definition: Definition, input: Input) -> Result<Order> {
+    pub fn order(&self, trigger: impl ToString, definition: Definition, mut input: Input) -> Result<Order> {
+        input.task = input.task.map(mask_secrets);
         let (directory, root) = (definition.directory().canonicalize()?, self.root.canonicalize()?);
         let directory = directory.strip_prefix(root).ok().filter(|_| self.url.is_none()).unwrap_or(&directory);
         Ok(Order::new(trigger.to_string(), definition, input, directory.to_owned()))
     }
 
     pub async fn create(&self) -> Result<&Outbox> {
-        let open = async || match &self.url {
-            Some(url) => open_privately(url).await.context(URL_VARIABLE),
-            None => open_privately(&self.private_folder()?.join(FILE).to_string_lossy()).await,
+        self.outbox.get_or_try_init(|| self.open()).await
+    }
+
+    async fn open(&self) -> Result<Outbox> {
+        let outbox = match &self.url {
+            Some(url) => open_privately(url).await.context(URL_VARIABLE)?,
+            None => open_privately(&self.private_folder()?.join(FILE).to_string_lossy()).await?,
         };
-        self.outbox.get_or_try_init(open).await
+        self.spending.pool.get_or_init(|| outbox.pool().clone());
+        Ok(outbox)
     }
 
     fn exists(&self) -> bool {
@@ -138,11 +148,22 @@ impl History {
         Entry::read(&lines, cursor).with_context(|| format!("cannot read the log of run {id}"))
     }
 
-    /// Lets SQLite fold its write-ahead log into the file.
-    pub async fn close(&self) {
+    /// In dollars, since midnight UTC.
+    pub async fn spent_today(&self) -> Result<f64> {
+        if self.exists() {
+            self.create().await?;
+            self.spending.sync().await?;
+        }
+        Ok(self.spending.today())
+    }
+
+    /// Saves what was spent, and lets SQLite fold its write-ahead log into the file.
+    pub async fn close(&self) -> Result<()> {
+        let saved = self.spending.save().await;
         if let Some(Pool::Sqlite(pool)) = self.outbox.get().map(Outbox::pool) {
             pool.close().await;
         }
+        saved
     }
 }
 

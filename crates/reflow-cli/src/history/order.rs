@@ -8,7 +8,7 @@ use reflow_outbox::{Job, Kind, NewJob};
 use reflow_workflow::{Definition, Generator, Input};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use crate::args::Running;
+use crate::args::{Resume, Running};
 
 /// Covers the order, the log's entries, and the names of queues, signals and checkpoints.
 const VERSION: u32 = 1;
@@ -31,6 +31,11 @@ pub struct Order {
     pub directory: PathBuf,
     pub generator: Option<Generator>,
     pub allow_shell: bool,
+    /// In place of the files' limits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<f64>,
     pub definition: Definition,
 }
 
@@ -53,7 +58,18 @@ fn known_version<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::E
 impl Order {
     pub(super) fn new(trigger: String, definition: Definition, input: Input, directory: PathBuf) -> Self {
         let workflow = definition.name().to_owned();
-        Self { version: VERSION, workflow, trigger, input, directory, generator: None, allow_shell: false, definition }
+        Self {
+            version: VERSION,
+            workflow,
+            trigger,
+            input,
+            directory,
+            generator: None,
+            allow_shell: false,
+            max_tokens: None,
+            max_cost: None,
+            definition,
+        }
     }
 
     /// Takes what the command line sets, and keeps the rest.
@@ -63,6 +79,12 @@ impl Order {
             allow_shell: self.allow_shell || running.allow_shell,
             ..self
         })
+    }
+
+    /// The same, with the limits that the command line raises.
+    pub fn resumed(self, args: &Resume) -> Result<Self> {
+        Self { max_tokens: args.max_tokens.or(self.max_tokens), max_cost: args.max_cost.or(self.max_cost), ..self }
+            .under(&args.running)
     }
 
     /// Stages retry by their own rules. A whole run starts again only when someone asks.

@@ -18,7 +18,8 @@ impl History {
             let jobs = self.create().await?.list(page.clone()).await?;
             let Some(last) = jobs.last() else { break };
             page = page.before(last.id);
-            for job in jobs.iter().filter(|job| job.finished_at.or(job.started_at).unwrap_or(job.created_at) < horizon) {
+            for job in jobs.iter().filter(|job| job.finished_at.or(job.started_at).unwrap_or(job.created_at) < horizon)
+            {
                 let heading = self.heading_of(job).await?;
                 if !heading.status.is_active() && heading.status != State::Paused {
                     idle.push(heading);

@@ -93,6 +93,9 @@ pub struct Run {
     /// As of the last time that a process stopped running it.
     pub outputs: Map<String, Value>,
     pub usage: Usage,
+    /// Whether a server reported no tokens, so that some are estimates.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
     /// In US dollars. Nothing if some of the tokens have no known price.
     pub cost: Option<f64>,
     /// The gates that it waits at.
@@ -117,6 +120,9 @@ pub struct Stage {
     pub status: Status,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub summary: String,
+    /// The commands that it was not allowed to run.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<String>,
 }
 
 impl Run {
@@ -144,6 +150,7 @@ impl Run {
             steps: stages(&order, latest, heading.status),
             outputs: last_report(&log).map(|report| report.outputs.clone()).unwrap_or_default(),
             usage: cost.usage(),
+            estimated: log.iter().any(|entry| matches!(&entry.event, Event::Ended(report) if report.estimated)),
             cost: cost.dollars(),
             gates: open,
             queue: Queue::of(job),
@@ -167,7 +174,9 @@ impl Run {
         });
         match outputs {
             Some(outputs) if outputs.len() > 1 => outputs.clone().into(),
-            _ => outputs.and_then(|outputs| outputs.values().next().cloned()).unwrap_or_else(|| last.summary.clone().into()),
+            _ => outputs
+                .and_then(|outputs| outputs.values().next().cloned())
+                .unwrap_or_else(|| last.summary.clone().into()),
         }
     }
 
@@ -195,7 +204,7 @@ fn first_failure(entries: &[Entry]) -> Option<String> {
 
 /// From the attempt's report, or from its steps if it is still going or was killed.
 fn stages(order: &Order, attempt: &[Entry], state: State) -> Vec<Stage> {
-    let stage = |name: &str, status, summary: &str| {
+    let stage = |name: &str, status, summary: &str, refused: &[String]| {
         let is_cut_short = match status {
             Status::Running => state != State::Running,
             Status::Paused => matches!(state, State::Failed | State::Cancelled),
@@ -205,11 +214,12 @@ fn stages(order: &Order, attempt: &[Entry], state: State) -> Vec<Stage> {
             name: name.to_owned(),
             status: if is_cut_short { Status::Cancelled } else { status },
             summary: summary.to_owned(),
+            refused: refused.to_vec(),
         }
     };
     if let Some(report) = last_report(attempt).filter(|report| !report.steps.is_empty()) {
-        return report.steps.iter().map(|step| stage(&step.name, step.status, &step.summary)).collect();
+        return report.steps.iter().map(|step| stage(&step.name, step.status, &step.summary, &step.refused)).collect();
     }
     let seen: HashMap<&str, _> = stage_steps(attempt).map(|(step, status)| (&**step.name(), status)).collect();
-    order.definition.stages().map(|name| stage(name, seen.get(name).copied().unwrap_or_default(), "")).collect()
+    order.definition.stages().map(|name| stage(name, seen.get(name).copied().unwrap_or_default(), "", &[])).collect()
 }

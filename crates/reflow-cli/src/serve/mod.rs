@@ -3,19 +3,20 @@
 mod webhook;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use reflow_core::{Context, Error, Name, Node};
 use reflow_otel::Telemetry;
-use reflow_outbox::Router;
+use reflow_outbox::{JobId, Router, job_id};
 use reflow_workflow::{Definition, Generator, Input, Trigger};
 use serde_json::json;
 use tokio::net::TcpListener;
 
 use crate::args::{self, Serve};
-use crate::execute::{Attempt, ROOT, stop_signal};
+use crate::execute::{Attempt, ROOT, remaining, stop_signal, unspent};
 use crate::history::{History, Order, Queue, RUN};
 use crate::terminal::{self, Screen, counted, one_line, print, print_json};
 use crate::{Exit, target};
@@ -26,9 +27,10 @@ const CONCURRENT_RUNS: u32 = 3;
 /// The database may hold a program's own jobs, which are not ours to clear away.
 const FOREVER: Duration = Duration::MAX;
 
-pub async fn serve(history: &History, args: Serve, telemetry: Option<Telemetry>) -> Result<Exit> {
-    let (root, allow_shell, verbose) = (history.root().to_owned(), args.running.allow_shell, args.running.verbose);
-    let server = Server { root, generator: args.running.generator()?, allow_shell, verbose, telemetry };
+pub async fn serve(history: &Arc<History>, args: Serve, telemetry: Option<Telemetry>) -> Result<Exit> {
+    let (allow_shell, verbose) = (args.running.allow_shell, args.running.verbose);
+    let server =
+        Server { history: history.clone(), generator: args.running.generator()?, allow_shell, verbose, telemetry };
     let workflows = target::all(Path::new("."))?;
     let concurrency = workflows.iter().find_map(Definition::max_concurrent_runs).unwrap_or(CONCURRENT_RUNS);
 
@@ -51,7 +53,8 @@ pub async fn serve(history: &History, args: Serve, telemetry: Option<Telemetry>)
     for order in schedules.values().map(|(_, order)| order).chain(on_issue.values()) {
         terminal::diagnostics(order.definition.warnings());
         // As it will come out of the database, where no key is kept.
-        server.prepare(serde_json::from_value(serde_json::to_value(order)?)?)?;
+        let order = server.adopt(serde_json::from_value(serde_json::to_value(order)?)?);
+        Attempt::prepare(&order, history, unspent(&order), Screen::server(verbose), None)?;
     }
     let listener = match on_issue.is_empty() {
         true => None,
@@ -87,7 +90,7 @@ pub async fn serve(history: &History, args: Serve, telemetry: Option<Telemetry>)
 
 /// Runs whichever order comes, under the server's own options.
 struct Server {
-    root: PathBuf,
+    history: Arc<History>,
     generator: Option<Generator>,
     allow_shell: bool,
     verbose: bool,
@@ -95,16 +98,22 @@ struct Server {
 }
 
 impl Server {
-    fn prepare(&self, mut order: Order) -> Result<(Attempt, Order)> {
+    fn adopt(&self, mut order: Order) -> Order {
         (order.generator, order.allow_shell) = (self.generator.clone(), self.allow_shell);
-        Ok((Attempt::prepare(&order, &self.root, Screen::server(self.verbose), self.telemetry.clone(), None)?, order))
+        order
+    }
+
+    async fn prepare(&self, order: &Order, id: JobId) -> Result<Attempt> {
+        let options = remaining(&self.history, order, &self.history.log(id, &mut 0).await?).await?;
+        Attempt::prepare(order, &self.history, options, Screen::server(self.verbose), self.telemetry.clone())
     }
 }
 
 impl Node<Order, ()> for Server {
     async fn act(&self, order: Order, cx: &mut Context) -> reflow_core::Result<()> {
-        let (attempt, order) =
-            self.prepare(order).inspect_err(|error| terminal::error(error)).map_err(Error::permanent)?;
+        let (order, id) = (self.adopt(order), job_id(cx).ok_or("a run must be an outbox job")?);
+        let attempt =
+            self.prepare(&order, id).await.inspect_err(|error| terminal::error(error)).map_err(Error::permanent)?;
         attempt.act(order, cx).await
     }
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use console::style;
-use reflow_workflow::{Answers, Question};
+use reflow_workflow::{Answers, Permission, Question, mask_secrets};
 use tokio::sync::{Mutex, mpsc};
 
 use super::{Screen, eprint, note, one_line};
@@ -17,13 +17,21 @@ static TYPED: LazyLock<Mutex<mpsc::UnboundedReceiver<String>>> = LazyLock::new(|
 });
 
 impl Screen {
-    pub async fn allow_command(&self, stage: &str, command: &str) -> bool {
+    pub async fn permit(&self, stage: &str, command: &str) -> Permission {
         if !self.can_ask {
             note(format_args!("{} was refused a shell command: pass --allow-shell to permit them", one_line(stage)));
         }
         // On one line, so that no run of line breaks can push part of it out of sight.
-        let question = format!("wants to run:\n  {}\nAllow it? [y/N]", one_line(command));
-        self.prompt(stage, &question, |typed| Some(yes_or_no(typed) == Some(true))).await.unwrap_or(false)
+        let command = one_line(mask_secrets(command));
+        let question =
+            format!("wants to run:\n  {command}\nAllow it? [y/N], or `always` for this command, `all` for any:");
+        let read = |typed: &str| match (typed.to_lowercase().as_str(), yes_or_no(typed)) {
+            ("a" | "always", _) => Some(Permission::Always),
+            ("all", _) => Some(Permission::Everything),
+            (_, Some(true)) => Some(Permission::Once),
+            _ => Some(Permission::No),
+        };
+        self.prompt(stage, &question, read).await.unwrap_or(Permission::No)
     }
 
     pub async fn ask(&self, stage: &str, Question { text, answers, .. }: &Question) -> Option<String> {

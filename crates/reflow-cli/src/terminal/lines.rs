@@ -6,7 +6,7 @@ use reflow_core::{Step, StepKind};
 use reflow_workflow::Status;
 use serde_json::Value;
 
-use super::{Stream, coloured, counted, duration, inert, one_line};
+use super::{Stream, coloured, counted, dollars, duration, inert, one_line};
 use crate::history::{Entry, Event, Role};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -37,6 +37,9 @@ pub fn lines(entry: &Entry, detail: Detail, stream: Stream) -> Vec<String> {
         }
         Event::Finished { step, .. } if step.kind() == StepKind::Tool && detail == Detail::Verbose => {
             said(&dim.apply_to(call(step)))
+        }
+        Event::Acting { tool, action, .. } if detail == Detail::Verbose && !action.is_empty() => {
+            said(&one_line(format_args!("calls {tool}: {action}")))
         }
         Event::Retrying { whole_stage, attempt, error, wait_ms } => {
             let action = stream.style().yellow().apply_to(if *whole_stage { "starts over" } else { "asks again" });
@@ -69,8 +72,9 @@ fn ending(step: &Step, status: Status) -> String {
 fn call(step: &Step) -> String {
     let tokens =
         Some(step.usage().total()).filter(|&tokens| tokens > 0).map(|tokens| format!(", {}", counted(tokens, "token")));
+    let price = step.cost().dollars().filter(|&sum| sum > 0.0).map(|sum| format!(", {}", dollars(sum)));
     let error = step.error().map(|error| format!(", {}: {error}", step.status()));
-    let remarks: String = tokens.into_iter().chain(error).collect();
+    let remarks: String = tokens.into_iter().chain(price).chain(error).collect();
     one_line(format_args!("called {} ({}){remarks}", step.name(), duration(step.duration())))
 }
 

@@ -71,6 +71,9 @@ impl Screen {
             Event::Started { step, .. } if step.kind() == StepKind::Tool => {
                 state.set_doing(stage, || format!("calls {}", one_line(step.name())));
             }
+            Event::Acting { tool, action, .. } => {
+                state.set_doing(stage, || one_line(format_args!("calls {tool}: {action}")))
+            }
             Event::Finished { role: Some(Role::Stage(_)), .. } => state.rows.retain(|row| row.stage != stage),
             _ => {}
         }
@@ -83,8 +86,9 @@ impl Screen {
     }
 
     /// Shows the line that a model is in the middle of.
-    pub fn stream(&self, stage: &str, line: &str) {
+    pub fn stream(&self, stage: &str, line: impl FnOnce() -> String) {
         lock(&self.state).set_doing(stage, || {
+            let line = line();
             let room = usize::from(Term::stderr().size().1).saturating_sub(stage.len() + 14);
             one_line(&line[line.char_indices().nth_back(room).map_or(0, |(start, _)| start)..])
         });

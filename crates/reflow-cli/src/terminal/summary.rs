@@ -1,5 +1,7 @@
 //! A run in words.
 
+use std::collections::BTreeMap;
+
 use console::style;
 use serde_json::Value;
 
@@ -22,9 +24,7 @@ pub fn status(run: &Run) -> String {
     parts.push(table(
         run.steps.iter().map(|stage| [one_line(&stage.name), coloured(stage.status, Stream::Out)]).collect(),
     ));
-    if !run.gates.is_empty() {
-        parts.extend(results(run));
-    }
+    parts.extend(to_judge(run));
     parts.push(verdict(run));
     parts.join("\n\n")
 }
@@ -32,6 +32,20 @@ pub fn status(run: &Run) -> String {
 /// For the command that ran it: what it produced, and how it ended.
 pub fn outcome(run: &Run) -> String {
     format!("\n{}", [results(run), vec![verdict(run)]].concat().join("\n\n"))
+}
+
+/// What the gates that it waits at are about. A gate of release 0.1 does not say, and gets all that there is.
+fn to_judge(run: &Run) -> Vec<String> {
+    let judged = BTreeMap::from_iter(run.gates.iter().flat_map(|gate| &gate.results));
+    if judged.is_empty() && !run.gates.is_empty() {
+        return results(run);
+    }
+    let mut parts = Vec::new();
+    for (stage, result) in judged {
+        parts.extend((!result.summary.trim().is_empty()).then(|| section(stage, &result.summary)));
+        parts.extend(result.outputs.iter().map(|(name, value)| section(&format!("{stage}.{name}"), &as_text(value))));
+    }
+    parts
 }
 
 fn results(run: &Run) -> Vec<String> {
@@ -55,10 +69,20 @@ fn section(title: &str, text: &str) -> String {
 /// How it stands, and what to do next.
 pub fn verdict(run: &Run) -> String {
     let (id, state, totals) = (short(run.heading.run_id), run.heading.status, Totals::of(&run.log));
-    let (workflow, tokens) = (style(one_line(&run.heading.workflow)).bold(), counted(totals.cost.usage().total(), "token"));
-    let mut lines =
-        vec![format!("{workflow} {} ({}, {tokens}, {}, run {id})", coloured(state, Stream::Out), duration(totals.time), price(totals.cost))];
+    let (workflow, tokens) =
+        (style(one_line(&run.heading.workflow)).bold(), counted(totals.cost.usage().total(), "token"));
+    let tokens = if run.estimated { format!("{tokens} (estimated)") } else { tokens };
+    let mut lines = vec![format!(
+        "{workflow} {} ({}, {tokens}, {}, run {id})",
+        coloured(state, Stream::Out),
+        duration(totals.time),
+        price(totals.cost)
+    )];
     lines.extend(run.error.iter().filter(|_| state == State::Failed).map(one_line));
+    for stage in &run.steps {
+        let line = |command| one_line(format_args!("stage `{}` was refused the command: {command}", stage.name));
+        lines.extend(stage.refused.iter().map(line));
+    }
     for gate in &run.gates {
         let approvers =
             if gate.approvers.is_empty() { String::new() } else { format!(" for {}", gate.approvers.join(", ")) };

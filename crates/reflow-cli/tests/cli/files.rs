@@ -57,8 +57,8 @@ fn graph_prints_mermaid() {
 #[test]
 fn a_dry_run_needs_no_key_and_leaves_nothing() {
     let project = Project::empty();
-    let layers = json!({ "layers": [["logic-check", "naming-check"], ["repair"], ["verdict"]] });
-    assert_eq!(project.json(&["run", &example("change-review"), "--dry-run"], 0), layers);
+    let layers = json!([["logic-check", "naming-check"], ["repair"], ["verdict"]]);
+    assert_eq!(project.json(&["run", &example("change-review"), "--dry-run"], 0)["layers"], layers);
     assert_has(
         &project.reflow(&["run", &example("change-review"), "--dry-run"], 0).out,
         &["1. logic-check, naming-check"],

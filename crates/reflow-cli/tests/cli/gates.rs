@@ -4,16 +4,21 @@ use axum::http::StatusCode;
 use serde_json::json;
 
 use crate::model::Script;
-use crate::project::{Project, assert_has, id, steps};
+use crate::project::{Project, assert_has, id, steps, wait_for};
+use crate::running::held;
 
 pub const GATED: &str = "
 name: gated
 description: Publishes once someone agrees
-gates: [{id: sign-off, description: Is it fit to print?, approvers: [ada]}]
+gates: [{id: sign-off, description: Is it fit to print?}]
 stages:
   - {name: draft, agent: writer}
   - {name: publish, agent: writer, dependsOn: draft, gate: sign-off}
 ";
+
+fn gate_with(keys: &str) -> String {
+    GATED.replace("id: sign-off", &format!("id: sign-off, {keys}"))
+}
 
 #[test]
 fn a_run_waits_at_a_gate_until_it_is_approved() {
@@ -22,7 +27,7 @@ fn a_run_waits_at_a_gate_until_it_is_approved() {
     assert_eq!((run["status"].as_str(), &*steps(&run)), (Some("paused"), "draft succeeded, publish paused"));
     assert_eq!(run["gates"][0]["id"], "sign-off");
     let id = id(&run);
-    assert_has(&project.reflow(&["resume", &id], 3).out, &["for ada", "Is it fit to print?", "reflow approve"]);
+    assert_has(&project.reflow(&["resume", &id], 3).out, &["Is it fit to print?", "reflow approve"]);
     assert_has(&project.reflow(&["approve", &id, "--gate", "other"], 2).err, &["unknown gate `other`", "sign-off"]);
     assert_eq!(project.model.calls(), ["draft"]);
 
@@ -89,10 +94,11 @@ fn a_paused_run_can_be_cancelled() {
 
 #[test]
 fn a_gate_whose_time_has_run_out_stays_shut() {
-    let project = Project::with(&GATED.replace("approvers: [ada]", "timeout: 0.1"));
+    let project = Project::with(&gate_with("timeout: 0.05"));
     let id = id(&project.spawn(&["run", "the task", "-g", "MODEL", "--json"]).ends_with(3).json());
-    project.wait_for_status(&id, "interrupted");
-    project.reflow(&["approve", &id], 2);
+    project.wait_for_status(&id, "failed");
+    assert_eq!(project.runs()[0]["status"], "failed");
+    assert_has(&project.reflow(&["approve", &id], 2).err, &["nobody decided"]);
     assert_has(project.json(&["resume", &id], 1)["error"].as_str().unwrap(), &["nobody decided"]);
     assert_eq!(project.model.calls(), ["draft"]);
 }
@@ -101,4 +107,71 @@ fn a_gate_whose_time_has_run_out_stays_shut() {
 fn an_unknown_gate_is_an_error() {
     let project = Project::with(&GATED.replace("gate: sign-off", "gate: signof"));
     assert_has(&project.reflow(&["run", "the task", "-g", "MODEL"], 2).err, &["unknown gate `signof`", "`sign-off`"]);
+}
+
+#[test]
+fn only_an_approver_decides() {
+    let project = Project::with(&gate_with("approvers: [ada@example.com]"));
+    project.run(3);
+    project.write(".gitconfig", "[user]\nemail = bo@example.com\n");
+    for decision in ["approve", "reject"] {
+        assert_has(&project.reflow(&[decision, "last"], 2).err, &["only ada@example.com", "bo@example.com"]);
+    }
+    assert_has(&project.reflow(&["status", "last"], 0).out, &["waits for ada@example.com"]);
+    project.write(".gitconfig", "[user]\nemail = Ada@example.com\n");
+    project.reflow(&["approve", "last"], 0);
+
+    let project = Project::with(&gate_with(&format!("approvers: [ada, '{}']", whoami::username().unwrap())));
+    project.reflow(&["approve", &project.run(3)], 0);
+}
+
+#[test]
+fn status_shows_what_is_to_be_judged() {
+    let project = Project::with(&GATED.replace("draft, agent: writer", "draft, agent: writer, outputs: [text]"));
+    assert_has(&project.reflow(&["status", &project.run(3)], 0).out, &["draft.text\n  some text"]);
+}
+
+#[test]
+fn an_approval_is_taken_while_another_stage_runs() {
+    let project = Project::with(&format!("{GATED}  - {{name: work, agent: operator}}"));
+    project.model.script("work", held());
+    let process = project.spawn(&["run", "the task", "-g", "MODEL", "--allow-shell", "--json"]);
+    project.wait_for_call("work");
+    wait_for("the gate", || project.json(&["status", "last"], 0).get("gates").cloned());
+    assert_eq!(project.json(&["approve", "last"], 0)["status"], "running");
+    assert_has(&project.reflow(&["approve", "last"], 2).err, &["waits at no gate"]);
+    project.write("go", "");
+    assert_eq!(steps(&process.ends_with(0).json()), "draft succeeded, publish succeeded, work succeeded");
+    assert_eq!(project.model.calls().len(), 4);
+}
+
+/// A run that a server has left at its gate.
+fn left_by_a_server(project: &Project) -> String {
+    let server = project.spawn(&["serve", "-g", "MODEL"]);
+    let id = id(&project.json(&["trigger", "manual", "the task"], 0)[0]);
+    server.err.wait_for("waits at the gate");
+    server.signal(nix::sys::signal::Signal::SIGTERM);
+    server.ends_with(0);
+    id
+}
+
+#[test]
+fn a_rejection_shows_while_the_server_is_down() {
+    let project = Project::with(GATED);
+    let id = left_by_a_server(&project);
+    let run = project.json(&["reject", &id, "--reason", "too long"], 0);
+    assert_eq!((&run["status"], &project.runs()[0]["status"]), (&json!("failed"), &json!("failed")));
+    assert_has(run["error"].as_str().unwrap(), &["rejected", "too long"]);
+    project.reflow(&["approve", &id], 2);
+
+    project.spawn(&["serve", "-g", "MODEL"]).err.wait_for("publish failed");
+    assert_eq!(project.model.calls(), ["draft"]);
+}
+
+#[test]
+fn an_expiry_shows_while_the_server_is_down() {
+    let project = Project::with(&gate_with("timeout: 0.05"));
+    let id = left_by_a_server(&project);
+    assert_has(project.wait_for_status(&id, "failed")["error"].as_str().unwrap(), &["nobody decided"]);
+    assert!(!project.reflow(&["status", &id], 0).out.contains("Next:"));
 }

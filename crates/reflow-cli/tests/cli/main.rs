@@ -1,13 +1,16 @@
 //! Drives the built `reflow` binary against a scripted model.
 #![cfg(unix)]
 
+mod daily;
 mod files;
 mod gates;
 mod history;
+mod mcp;
 mod model;
 mod page;
 mod project;
 mod running;
 mod serving;
+mod spending;
 mod terminal;
 mod traces;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -50,6 +50,12 @@ impl Project {
         );
         project.write(&format!(".apex/workflows/{name}.yaml"), workflow);
         project
+    }
+
+    /// Adds to the config's `limits`.
+    pub fn limit(&self, limit: &str) {
+        let config = fs::read_to_string(self.path(".apex/config.yaml")).unwrap();
+        self.write(".apex/config.yaml", config.replace("limits: {", &format!("limits: {{{limit}, ")));
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -204,6 +210,10 @@ impl Process {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.spawn().unwrap();
         Self { out: Tap::on(child.stdout.take()), err: Tap::on(child.stderr.take()), child }
+    }
+
+    pub fn input(&mut self) -> ChildStdin {
+        self.child.stdin.take().unwrap()
     }
 
     pub fn signal(&self, signal: Signal) {

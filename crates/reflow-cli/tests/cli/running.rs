@@ -11,6 +11,11 @@ use crate::project::{CHAIN, Project, assert_has, example, id, service, steps, wa
 
 pub const SHELL: &str = "name: shell\ndescription: Runs a command\nstages: [{name: work, agent: operator}]";
 
+/// Runs a command that lasts until the file `go` exists.
+pub fn held() -> Script {
+    Script::Call("Bash", json!({ "command": "until [ -e go ]; do sleep 0.05; done" }))
+}
+
 const COOK: &str = "
 agent: You cook for {{ guest_name }}.
 task: Cook {{ food }}.
@@ -92,6 +97,9 @@ fn a_mistyped_option_is_no_variable_unless_the_workflow_needs_it() {
     assert_has(&refusal(&["the task", "--dryrun"]), &["--dry-run"]);
     assert_has(&refusal(&["cook.yml", "--food", "rice", "--tasks", "x", "--max-steps", "3"]), &["limits are set in"]);
     assert_has(&refusal(&["cook.yml", "--food"]), &["--food"]);
+    assert_has(&refusal(&["cook.yml", "--fod", "rice"]), &["nothing reads `fod`", "`food`"]);
+    assert_has(&refusal(&["cook.yml", "--start-state", r#"{"fod": 1}"#]), &["nothing reads `fod`"]);
+    assert_has(&refusal(&[".", "--max-tokens", "1"]), &["limits are set in"]);
     assert!(project.model.calls().is_empty());
     project.reflow(&["run", "-g", "MODEL", "cook.yml", "--food", "rice", "--tasks", "two"], 0);
 }

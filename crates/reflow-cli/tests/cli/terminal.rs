@@ -64,6 +64,28 @@ fn a_terminal_is_asked_before_a_command_runs() {
 }
 
 #[test]
+fn always_covers_one_command_and_all_covers_any() {
+    let project = Project::with(&CHAIN.replace("writer", "operator").replace(", outputs: [plan]", ""));
+    for (stage, file) in [("first", "a"), ("second", "a"), ("third", "b")] {
+        project.model.script(stage, Script::Call("Bash", json!({ "command": format!("printf x >> {file}") })));
+    }
+    let read = |file| std::fs::read_to_string(project.path(file)).unwrap_or_default();
+    let mut terminal = on_a_terminal(&project, &["run", "the task", "-g", "MODEL"]);
+    terminal.screen.wait_for("Allow it?");
+    terminal.keys.write_all(b"always\n").unwrap();
+    terminal.screen.wait_for(">> b\r\nAllow it?");
+    terminal.keys.write_all(b"n\n").unwrap();
+    terminal.process.ends_with(0);
+    assert_eq!(["a", "b"].map(read), ["xx", ""]);
+
+    let mut terminal = on_a_terminal(&project, &["run", "the task", "-g", "MODEL"]);
+    terminal.screen.wait_for("Allow it?");
+    terminal.keys.write_all(b"all\n").unwrap();
+    terminal.process.ends_with(0);
+    assert_eq!(["a", "b"].map(read), ["xxxx", "x"]);
+}
+
+#[test]
 fn ctrl_c_ends_a_run_that_is_asking() {
     let project = Project::with(SHELL);
     project.model.script("work", Script::Call("Bash", json!({ "command": "touch made" })));

@@ -11,6 +11,7 @@ mod render;
 mod report;
 mod session;
 mod stage;
+mod status;
 mod values;
 mod work;
 

@@ -51,6 +51,7 @@ impl Step {
             let holds = condition.holds(ledger.task.as_deref(), find).map_err(Error::permanent)?;
             drop(state);
             if !holds {
+                cx.attribute(super::status::CONDITION, false);
                 cx.skip(format!("`{}` is false", condition.source.trim()));
                 ledger.set(self.position, Status::Skipped);
                 return Ok(handed);
