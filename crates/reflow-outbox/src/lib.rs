@@ -39,6 +39,7 @@ mod ties;
 mod transaction;
 mod undo;
 mod undone;
+mod unread;
 mod waiting;
 mod worker;
 

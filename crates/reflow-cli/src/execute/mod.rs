@@ -1,38 +1,34 @@
 //! Running an order as an outbox job, with a checkpoint for each stage.
 
 mod gate;
+mod limits;
 mod recorder;
 
 use std::io;
-use std::path::Path;
+use std::pin::pin;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
+use futures::future::maybe_done;
 use reflow_core::{Context, Name, Node, NodeExt, RunOptions, Settled};
-use reflow_llm::Model;
 use reflow_otel::{Otlp, Telemetry};
-use reflow_outbox::{JobId, Router, durable};
-use reflow_workflow::{
-    Diagnostic, Generator, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow,
-};
+use reflow_outbox::{JobId, OutboxError, Router, Status, durable};
+use reflow_workflow::{Diagnostic, Input, Loader, Options, Progress, StageInput, StageNode, StageOutput, Workflow};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use gate::Gatekeeper;
-pub use gate::{Decision, signal};
+pub use limits::{remaining, unspent};
 use recorder::Recorder;
 
-use crate::args::Running;
-use crate::history::{CHECKPOINT, Event, History, Order, RUN, Run};
+use crate::history::{Event, History, Order, RUN, Run};
 use crate::terminal::{self, Screen};
 
 /// The first name in the path of every checkpoint.
 pub const ROOT: &str = "run";
-
-pub fn generator(running: &Running) -> Result<Option<Generator>> {
-    running.generator.as_deref().map(str::parse).transpose().map_err(|error| anyhow!("--generator: {error}"))
-}
+/// The name of the step in which a stage works.
+const CHECKPOINT: &str = "checkpoint";
 
 /// An order that is ready for one process to run.
 pub struct Attempt {
@@ -43,21 +39,19 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// Reports missing variables and keys. `model` stands in for all of the order's.
+    /// Reports missing variables and keys. `options` come from [`remaining`] or [`unspent`].
     pub fn prepare(
         order: &Order,
-        root: &Path,
+        history: &History,
+        options: Options,
         screen: Screen,
         telemetry: Option<Telemetry>,
-        model: Option<Model>,
     ) -> Result<Self> {
-        let recorder = Arc::new(Recorder::new(screen));
-        let mut options = (Options::new().directory(root.canonicalize()?.join(&order.directory)))
+        let recorder = Arc::new(Recorder::new(screen, history.spending.clone()));
+        let mut options = (options.directory(history.root().canonicalize()?.join(&order.directory)))
             .allow_shell(order.allow_shell)
             .user(recorder.user())
             .gate(Gatekeeper(recorder.clone()));
-        options = order.generator.iter().cloned().fold(options, Options::generator);
-        options = model.into_iter().fold(options, Options::model);
         let for_stages = recorder.clone();
         options = options.wrap_stages(move |stage, work| checkpoint(stage.to_owned(), work, for_stages.clone()));
 
@@ -78,8 +72,20 @@ impl Attempt {
     /// Runs the queued job `id` in this process, until it ends, pauses, or `stop` completes.
     pub async fn run(self, history: &History, id: JobId, stop: impl Future) -> Result<Run> {
         let (recorder, outbox) = (self.recorder.clone(), history.create().await?);
-        let router = Router::new().route(RUN, self);
-        recorder.screen.animate(outbox.run(id, &router, stop)).await.with_context(|| format!("run {id}"))?;
+        let (router, mut stop) = (Router::new().route(RUN, self), pin!(maybe_done(stop)));
+        let attempts = async {
+            let mut job = outbox.run(id, &router, stop.as_mut()).await?;
+            // A gate was decided, or expired, while other stages ran.
+            while job.status == Status::Queued {
+                job = match outbox.run(id, &router, stop.as_mut()).await {
+                    // The command that decided has taken the run over.
+                    Err(OutboxError::WrongStatus { .. }) => break,
+                    ran => ran?,
+                };
+            }
+            anyhow::Ok(())
+        };
+        recorder.screen.animate(attempts).await.with_context(|| format!("run {id}"))?;
         history.read(id).await
     }
 }
@@ -89,11 +95,21 @@ impl Node<Order, ()> for Attempt {
     async fn act(&self, _: Order, cx: &mut Context) -> reflow_core::Result<()> {
         let progress = Progress::new();
         let _ending = self.recorder.begin(self.workflow.definition().name(), &progress, cx)?;
-        let recorded = (&self.workflow).with_options(|_| RunOptions::new().observe(self.recorder.observer()));
+        let (budget, spending) = (self.workflow.definition().daily_budget(), &self.recorder.spending);
+        let recorded = (&self.workflow).with_options(|_| {
+            let daily = budget.map(|budget| limits::daily(budget, spending.clone()));
+            daily.into_iter().fold(RunOptions::new().observe(self.recorder.observer()), RunOptions::extension)
+        });
         let input = self.input.clone().progress(&progress);
-        match &self.telemetry {
-            Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
-            None => cx.run(&recorded, input).await.map(drop),
+        let work = async {
+            match &self.telemetry {
+                Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
+                None => cx.run(&recorded, input).await.map(drop),
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            never = limits::follow(budget.map(|_| spending)) => match never {},
         }
     }
 

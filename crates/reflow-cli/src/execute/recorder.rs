@@ -1,47 +1,54 @@
 //! Sends what happens in a run to its log and to the screen.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
-use reflow_core::{Context, Error, Observer, Result, Step};
+use reflow_core::{Context, Error, Name, Observer, Result, Step, StepKind};
 use reflow_outbox::{Log, job_id};
-use reflow_workflow::{Progress, Question, User};
+use reflow_workflow::{Permission, Progress, Question, Status, User, mask_secrets};
 
-use crate::history::{Entry, Event, STAGE_DEPTH, is_work};
+use super::CHECKPOINT;
+use crate::history::{Entry, Event, Role, Spending};
 use crate::terminal::{Screen, lock};
+
+tokio::task_local! {
+    /// The id and the name of the call that is being polled.
+    static CALL: (u64, Name);
+}
 
 pub(super) struct Recorder {
     pub screen: Screen,
-    log: OnceLock<Log>,
+    pub spending: Arc<Spending>,
+    log: Mutex<Option<Log>>,
     steps: AtomicU64,
 }
 
 impl Recorder {
-    pub fn new(screen: Screen) -> Self {
-        Self { screen, log: OnceLock::new(), steps: AtomicU64::new(0) }
+    pub fn new(screen: Screen, spending: Arc<Spending>) -> Self {
+        Self { screen, spending, log: Mutex::default(), steps: AtomicU64::new(0) }
     }
 
     /// The report is recorded when the result is dropped, which also happens to a cancelled run.
     pub fn begin<'a>(&'a self, workflow: &str, progress: &'a Progress, cx: &Context) -> Result<Ending<'a>> {
         let (log, run_id) = Log::of(cx).zip(job_id(cx)).ok_or("a run must be an outbox job")?;
-        self.log.get_or_init(|| log);
+        *lock(&self.log) = Some(log);
         self.record(None, Event::Began { run_id, workflow: workflow.to_owned() });
         Ok(Ending(self, progress))
     }
 
     pub fn record(&self, stage: Option<&str>, event: Event) {
-        let entry = Entry { at: Timestamp::now(), stage: stage.map(str::to_owned), event };
-        if let Some(log) = self.log.get() {
+        let entry = Entry { at: Timestamp::now(), stage: stage.map(str::to_owned), event }.masked();
+        if let Some(log) = &*lock(&self.log) {
             entry.write(log);
         }
         self.screen.show(&entry);
     }
 
     pub fn observer(self: &Arc<Self>) -> impl Observer {
-        Watch { recorder: self.clone(), id: None, stage: None, is_work: false, line: Mutex::default() }
+        Watch { recorder: self.clone(), id: None, stage: None, role: None, tool: None, line: Mutex::default() }
     }
 
     pub fn user(self: &Arc<Self>) -> impl User {
@@ -62,7 +69,9 @@ struct Watch {
     recorder: Arc<Recorder>,
     id: Option<u64>,
     stage: Option<Arc<str>>,
-    is_work: bool,
+    /// None stands for the job around the workflow.
+    role: Option<Role>,
+    tool: Option<Name>,
     /// Streamed text since the last line break.
     line: Mutex<String>,
 }
@@ -82,16 +91,29 @@ impl Watch {
 impl Observer for Watch {
     fn start(&self, step: &Step, _: &Context) -> Option<Arc<dyn Observer>> {
         let id = self.recorder.steps.fetch_add(1, Ordering::Relaxed);
-        let stage = if step.depth() == STAGE_DEPTH { Some(Arc::from(&**step.name())) } else { self.stage.clone() };
+        let (role, stage) = match self.role {
+            None => (Role::Workflow, None),
+            Some(Role::Workflow) => (Role::Stage(Status::Running), Some(Arc::from(&**step.name()))),
+            Some(Role::Stage(_)) if step.name() == CHECKPOINT => (Role::Work, self.stage.clone()),
+            Some(_) => (Role::Inner, self.stage.clone()),
+        };
         let watch = Self {
             recorder: self.recorder.clone(),
             id: Some(id),
             stage,
-            is_work: is_work(step),
+            role: Some(role),
+            tool: (step.kind() == StepKind::Tool).then(|| step.name().clone()),
             line: Mutex::default(),
         };
-        watch.record(Event::Started { id, parent: self.id, step: step.clone() });
+        watch.record(Event::Started { id, parent: self.id, step: step.clone(), role: watch.role });
         Some(Arc::new(watch))
+    }
+
+    fn poll(&self, poll: &mut dyn FnMut()) {
+        match self.id.zip(self.tool.clone()) {
+            Some(call) => CALL.sync_scope(call, poll),
+            None => poll(),
+        }
     }
 
     fn delta(&self, text: &str, _: &Context) {
@@ -101,12 +123,12 @@ impl Observer for Watch {
             self.record_text(std::mem::take(&mut *line) + whole);
         }
         line.push_str(rest);
-        self.recorder.screen.stream(self.stage.as_deref().unwrap_or_default(), &line);
+        self.recorder.screen.stream(self.stage.as_deref().unwrap_or_default(), || mask_secrets(&*line));
     }
 
     fn retry(&self, _: &str, attempt: u32, error: &Error, wait: Duration) {
         self.record(Event::Retrying {
-            whole_stage: self.is_work,
+            whole_stage: self.role == Some(Role::Work),
             attempt,
             error: error.to_string(),
             wait_ms: wait.as_millis() as u64,
@@ -114,12 +136,15 @@ impl Observer for Watch {
     }
 
     fn finish(&self, step: &Step, _: &Context) {
+        self.recorder.spending.add(step.cost().known_dollars());
         self.record_text(std::mem::take(&mut lock(&self.line)));
-        if self.is_work && step.attribute("checkpoint.reused").is_some() {
+        if self.role == Some(Role::Work) && step.attribute("checkpoint.reused").is_some() {
             self.record(Event::Reused);
         }
         if let Some(id) = self.id {
-            self.record(Event::Finished { id, step: step.clone() });
+            let role =
+                self.role.map(|role| if let Role::Stage(_) = role { Role::Stage(Status::of(step)) } else { role });
+            self.record(Event::Finished { id, step: step.clone(), role });
         }
     }
 }
@@ -127,8 +152,14 @@ impl Observer for Watch {
 struct Person(Arc<Recorder>);
 
 impl User for Person {
-    fn allow_command<'a>(&'a self, stage: &'a str, command: &'a str) -> BoxFuture<'a, bool> {
-        Box::pin(self.0.screen.allow_command(stage, command))
+    fn permit<'a>(&'a self, stage: &'a str, command: &'a str) -> BoxFuture<'a, Permission> {
+        Box::pin(self.0.screen.permit(stage, command))
+    }
+
+    fn acting(&self, stage: &str, action: &str) {
+        if let Ok((id, tool)) = CALL.try_with(|(id, tool)| (*id, tool.to_string())) {
+            self.0.record(Some(stage), Event::Acting { id, tool, action: action.to_owned() });
+        }
     }
 
     fn ask<'a>(&'a self, stage: &'a str, question: &'a Question) -> BoxFuture<'a, Option<String>> {

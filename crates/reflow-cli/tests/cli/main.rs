@@ -1,14 +1,17 @@
 //! Drives the built `reflow` binary against a scripted model.
 #![cfg(unix)]
 
+mod daily;
 mod files;
 mod gates;
 mod history;
+mod mcp;
 mod model;
 mod page;
 mod project;
 mod running;
 mod safety;
 mod serving;
+mod spending;
 mod terminal;
 mod traces;

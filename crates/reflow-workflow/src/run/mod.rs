@@ -12,6 +12,7 @@ mod report;
 mod servers;
 mod session;
 mod stage;
+mod status;
 mod values;
 mod work;
 
