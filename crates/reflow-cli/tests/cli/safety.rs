@@ -146,6 +146,8 @@ fn limits_cover_the_whole_run() {
         assert_has(error(&project.json(&["approve", &run], 1)), &[cause]);
         assert_has(error(&project.json(&["resume", &run], 1)), &[cause]);
         assert_eq!(project.model.calls(), ["first", "second"]);
+        project.reflow(&["resume", &run, "--max-tokens", "40", "--max-cost", "2"], 0);
+        assert_eq!(project.model.calls(), ["first", "second", "third"]);
     }
 }
 
@@ -164,7 +166,7 @@ fn a_variable_that_nothing_reads_is_an_error() {
     let project = nerve("task: '{{ target_path }}'\ndefaults: {target_path: .}", "actor: [Done.]");
     let run = |more: &[&str], exit| project.reflow(&[&["run", "actor.yml", "-g", "MODEL"], more].concat(), exit).err;
     assert_has(&run(&["--target-pth", "src"], 2), &["--target-pth", "target_path"]);
-    assert_has(&run(&["--start-state", r#"{"target": 1}"#], 2), &["nothing reads the variable `target`"]);
+    assert_has(&run(&["--start-state", r#"{"target": 1}"#], 2), &["nothing reads `target`"]);
     run(&["--target-path", "src"], 0);
     assert_has(
         &Project::with(CHAIN).reflow(&["run", ".", "--most-tokens", "1", "-g", "MODEL"], 2).err,
@@ -177,8 +179,8 @@ fn an_agent_without_a_tools_key_has_them_all() {
     for (tools, exit, writes) in [("", 0, true), ("tools: []\n", 0, false), ("disallowedTools: Write\n", 2, false)] {
         let project = Project::with(WORK);
         project.write(".apex/agents/operator.md", format!("---\nname: operator\n{tools}---\nWork."));
-        project.model.script("work", Script::Call("Write", json!({"file_path": "made", "content": "x"})));
-        project.reflow(&["run", "the task", "-g", "MODEL"], exit);
+        project.write("replies.yml", "work: [{call: Write, with: {file_path: made, content: x}}, Done.]");
+        project.reflow(&REPLAY, exit);
         assert_eq!(project.path("made").exists(), writes);
     }
 }
@@ -302,9 +304,9 @@ fn a_value_is_not_among_the_arguments_of_the_shell() {
 }
 
 #[test]
-fn the_time_limit_stands_still_while_the_user_thinks() {
+fn the_time_limit_stands_still_while_the_user_thinks_and_always_is_asked_once() {
     let project = Project::with("name: work\nstages: [{name: work, agent: operator, timeout: 4}]");
-    bash(&project, &["touch made"]);
+    bash(&project, &["touch made", "touch made"]);
     let pty = openpty(None, None).unwrap();
     let (mut keys, end) = (File::from(pty.master.try_clone().unwrap()), || pty.slave.try_clone().unwrap());
     let process =
@@ -312,7 +314,7 @@ fn the_time_limit_stands_still_while_the_user_thinks() {
     let screen = Tap::on(keys.try_clone().ok());
     screen.wait_for("Allow it?");
     std::thread::sleep(std::time::Duration::from_millis(4100));
-    keys.write_all(b"y\n").unwrap();
+    keys.write_all(b"always\n").unwrap();
     process.ends_with(0);
     assert!(project.path("made").exists());
 }
@@ -404,6 +406,11 @@ fn an_agent_that_nerve_would_serve_is_a_tool() {
     project.write("cook.yml", cook);
     project.reflow(&["run", "boss.yml", "-g", "replay/replies.yml"], 0);
     assert_eq!(fs::read_to_string(project.path("cooked")).unwrap(), "soup\n");
+
+    // The boss's limit covers the cook, whose first reply uses it up.
+    project.write("boss.yml", "task: x\nlimits: {max_cost: 1}".to_owned() + &serving("cook"));
+    assert_has(error(&project.json(&["run", "boss.yml", "-g", &priced(&project, 0.1)], 1)), &["cost limit of $1 "]);
+    assert_eq!(project.model.calls().len(), 2);
 
     project.write("cook.yml", cook.to_owned() + &serving("boss"));
     assert_has(&project.reflow(&["run", "boss.yml", "-g", "MODEL"], 2).err, &["without end"]);

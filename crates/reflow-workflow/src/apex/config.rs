@@ -96,8 +96,8 @@ impl Config {
         let autonomy = root.get("autonomy");
         self.gates = [root, autonomy].into_iter().flat_map(|parent| read_gates(parent.get("gates"))).collect();
         check_autonomy(autonomy);
-        let rules = root.get("permissions").with_keys(&["allow"]);
-        for other in rules.entries().filter(|entry| ["deny", "ask"].contains(&entry.key)) {
+        let rules = root.get("permissions");
+        for other in rules.entries().filter(|entry| entry.key != "allow") {
             other.error(format!("`{}` is not supported: list what may run under `allow`", other.key));
         }
         self.allowed = rules.get("allow").names().iter().filter_map(|rule| Rule::read(rule, root.problems)).collect();

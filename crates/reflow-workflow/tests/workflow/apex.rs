@@ -105,7 +105,10 @@ async fn an_agent_gets_only_the_tools_that_it_lists() {
     let folder = Folder::apex("Read, Glob", "- {name: a, agent: worker}");
     let script = Scripted::new([Reply::call("Write", json!({"file_path": "x", "content": ""})), Reply::new("done")]);
     folder.run(&script, Input::new()).await;
-    assert_eq!(script.requests()[0].tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>(), ["Read", "Glob"]);
+    assert_eq!(
+        script.requests()[0].tools.iter().map(|tool| tool.name.as_str()).collect::<Vec<_>>(),
+        ["Read", "Glob", "fail_stage"]
+    );
     assert!(tool_results(&script)[0].is_err() && !folder.path("x").exists());
 }
 

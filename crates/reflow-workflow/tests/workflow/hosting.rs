@@ -169,3 +169,26 @@ async fn snapshots_of_version_1_open_whole_and_run() {
         assert_eq!(report.error, None);
     }
 }
+
+#[tokio::test]
+async fn a_snapshot_of_version_1_takes_the_branch_that_it_took_before() {
+    let stages =
+        "- {name: a, agent: worker, outputs: risk}\n- {name: b, agent: worker, condition: outputs.a.risk == 'high'}";
+    let snapshot = serde_json::to_string(&Folder::apex("", stages).load()).unwrap();
+    for (version, expected) in [(1, "a:succeeded b:skipped"), (2, "a:succeeded b:succeeded")] {
+        let stored = snapshot.replace(r#""version":2"#, &format!(r#""version":{version}"#));
+        let options = Options::new().directory(".").model(Scripted::new([r#"{"risk": "High"}"#, "Done."]));
+        let report = report(&Loader::new(), &serde_json::from_str(&stored).unwrap(), options, Input::new()).await;
+        assert_eq!(statuses(&report), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_daily_budget_needs_a_host_that_counts() {
+    let folder = Folder::apex("", "- {name: a, agent: worker}\n- {name: b, agent: worker, dependsOn: a}")
+        .with(".apex/config.yaml", "limits: {dailyBudget: 5}");
+    let cost = reflow_core::Cost::from(reflow_core::Usage { input_tokens: 1, output_tokens: 1 }).with_dollars(2.0);
+    let options = Options::new().model(Scripted::new([Reply::new("Done.").with_cost(cost)]));
+    assert_has(&Loader::new().compile(&folder.load(), options.clone()).unwrap_err().to_string(), "cannot hold");
+    assert_failed(&folder.run_with(&Loader::new(), options.spent_today(4.0), Input::new()).await, "daily budget of $5");
+}

@@ -178,8 +178,9 @@ async fn commands_inherit_provider_keys_only_when_the_file_names_them() {
     let seen =
         answer("env; : $ANTHROPIC_API_KEY $MY_OPENAI_API_KEY {{ v }}", "OPENAI_API_KEY", Options::new()).await.unwrap();
     assert_eq!(
-        ["first-key", "second-key", "plain", "third-key"].map(|value| seen.contains(value)),
-        [false, true, true, false]
+        ["OPENAI_API_KEY=", "ANTHROPIC_API_KEY=[secret]", "plain", "_HEADERS=", "REFLOW_VALUE"]
+            .map(|value| seen.contains(value)),
+        [false, true, true, false, false]
     );
     let calls = [("shell", json!({"command": "echo \"[$OPENAI_API_KEY]\""}))];
     assert_eq!(

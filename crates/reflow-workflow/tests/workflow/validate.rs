@@ -123,7 +123,9 @@ fn bad_nerve_files_name_their_cause() {
         ("using: task\ntools: [{name: task_failed}]", "already has a tool"),
         ("mcp: {a: {url: 'http://127.0.0.1/sse'}}", "SSE is not supported"),
         ("using: shell\njail: {shell: [.]}", "error: `shell` cannot be jailed"),
-        ("limits: {max_cost: 5}", "warning: this cost limit does not count a model that has no price"),
+        ("mcp: {a: {command: nerve, args: [serve, nobody, --mcp]}}", "there is no agent `nobody`"),
+        ("mcp: {a: {command: nerve, args: [serve, ., --tools-only]}}", "`--tools-only` is not supported"),
+        ("mcp: {a: {command: x, env: {A: '{{ b | upper }}'}}}", "only the name of an environment variable"),
         ("generator: gpt-4o", "provider/model"),
         ("system_prompt: x", "Nerve 0.x agents are not supported"),
     ] {
@@ -147,7 +149,7 @@ fn safety_settings_that_cannot_be_kept_are_errors() {
         ("agents: {disabled: worker}", "error: the config disables the agent `worker`"),
         ("models: {sonnet: fast, fast: sonnet}", "aliases form a cycle"),
         ("workflow: {default: mian}", "did you mean `main`?"),
-        ("gates: [{name: check, trigger: 'after:a'}]", "warning: the gate `check` pauses nothing"),
+        ("permissions: {deny: Bash}", "error: `deny` is not supported"),
     ] {
         project().with(".apex/config.yaml", config).assert_problem(cause);
     }
