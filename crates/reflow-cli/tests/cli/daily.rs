@@ -110,7 +110,7 @@ fn the_config_sets_how_long_a_command_may_take() {
     project.limit("commandTimeout: 1");
     project.model.script("work", Script::Call("Bash", json!({ "command": "sleep 100" })));
     project.reflow(&["run", "the task", "-g", "MODEL", "--allow-shell"], 0);
-    assert_has(&project.model.prompts()[1], &["after 1s"]);
+    assert_has(&project.model.prompts()[1], &["more than 1s"]);
 }
 
 #[test]
@@ -128,8 +128,8 @@ fn a_call_that_was_killed_has_no_known_end() {
 
     assert_eq!(steps(&project.wait_for_status("last", "interrupted")), "never skipped, work cancelled");
     let tree = project.reflow(&["trace", "show", "last"], 0).out;
-    let (_, call) = tree.trim_end().split_once("Bash (tool)").unwrap();
-    assert_eq!(call.trim(), "reflow.action=sleep 100, end=unknown, cancelled");
+    let call = tree.lines().find(|line| line.contains("Bash")).and_then(|line| line.split_once("(tool)"));
+    assert_eq!(call.map(|(_, rest)| rest.trim()), Some("reflow.action=sleep 100, end=unknown, cancelled"), "{tree}");
 }
 
 #[test]
