@@ -84,6 +84,7 @@ impl Outbox {
             ties::report(&mut tx, job, "cancelled").await?;
         }
         tx.commit().await?;
+        self.bells.waiters.wake(id);
         let status = match state {
             riverqueue::JobState::Completed => Status::Completed,
             riverqueue::JobState::Discarded => Status::Dead,

@@ -2,6 +2,8 @@
 
 mod admin;
 mod attempt;
+mod batch;
+mod bells;
 mod book;
 mod cache;
 mod child;
@@ -15,11 +17,14 @@ mod family;
 mod fetch;
 mod heartbeat;
 mod inbox;
+mod insert;
+mod intake;
 mod job;
 mod journal;
 mod key;
 mod kind;
 mod lease;
+mod limits;
 mod link;
 mod log;
 mod migrate;
@@ -37,10 +42,12 @@ mod sql;
 mod strays;
 mod ties;
 mod transaction;
+mod turns;
 mod undo;
 mod undone;
 mod unread;
 mod waiting;
+mod watch;
 mod worker;
 
 /// So that the samples of this page of the manual run.

@@ -1,7 +1,5 @@
 //! Reading jobs.
 
-use std::time::Duration;
-
 use serde::Deserialize;
 use serde::de::IntoDeserializer;
 
@@ -11,14 +9,14 @@ use crate::error::{OutboxError, Result};
 use crate::job::{Job, JobId, Status};
 use crate::lease::{CANCEL_ASKED, LAPSED};
 use crate::outbox::Outbox;
-use crate::sql::{On, Sql, sql};
+use crate::sql::{On, Pool, Sql, sql};
 use crate::ties::TIED;
 
-const JOBS: &str = "river_job JOIN reflow_job ON job = id";
+pub(crate) const JOBS: &str = "river_job JOIN reflow_job ON job = id";
 
 /// A [`Status`] from River's state and our marks. A lapsed lease counts before anyone has reclaimed
 /// the job, since there may be no worker to do so.
-fn status() -> String {
+pub(crate) fn status() -> String {
     format!(
         "CASE WHEN state = 'discarded' THEN 'dead'
             WHEN state IN ('completed', 'cancelled') THEN CAST(state AS TEXT)
@@ -189,6 +187,13 @@ impl Outbox {
         row.ok_or_else(|| OutboxError::NotFound(id.to_string()))?.into_job()
     }
 
+    /// Reads those of the jobs that are stored, and whose records decode.
+    pub(crate) async fn jobs(pool: &Pool, ids: &[JobId]) -> Result<Vec<Job>> {
+        let select = Row::select("WHERE uuid {one_of} SELECT r ->> 0 FROM {rows $1}))");
+        let rows: Vec<Row> = select.rows(ids.iter().map(|id| [id])).all(pool).await?;
+        Ok(rows.into_iter().filter_map(|row| row.into_job().ok()).collect())
+    }
+
     /// The id of the one job whose id starts with `prefix`.
     pub async fn find(&self, prefix: &str) -> Result<JobId> {
         let prefix = prefix.trim().to_ascii_lowercase();
@@ -227,21 +232,5 @@ impl Outbox {
         let select = Row::select(&page).int(before).int(filter.limit.into());
         let rows = filter.kind.into_iter().fold(select, Sql::text).all(&self.pool).await?;
         rows.into_iter().map(Row::into_job).collect()
-    }
-
-    /// Waits until a job is completed, dead or cancelled, wherever it runs.
-    pub async fn wait(&self, id: JobId) -> Result<Job> {
-        let mut pause = Duration::from_millis(2);
-        loop {
-            if Glance::read(id, &self.pool).await?.status.is_finished() {
-                let job = self.job(id).await?;
-                // It may just have been sent again.
-                if job.status.is_finished() {
-                    return Ok(job);
-                }
-            }
-            tokio::time::sleep(pause).await;
-            pause = pause.mul_f32(1.3).min(Duration::from_millis(250));
-        }
     }
 }
