@@ -53,11 +53,7 @@ fn is_name(text: &str) -> bool {
 /// Adds the variables to `input`. One that nothing reads is a mistake.
 pub fn set(mut input: Input, args: &Run, definition: &Definition, has_path: bool) -> Result<Input> {
     for (name, value) in args.start_state.iter().flatten() {
-        ensure!(
-            definition.reads_variable(name),
-            "--start-state: nothing reads the variable `{name}`: {}",
-            known(definition)
-        );
+        ensure!(definition.reads_variable(name), "--start-state: nothing reads `{name}`: {}", known(definition));
         input.variables.insert(name.clone(), value.clone());
     }
     for (option, value) in &args.variables {

@@ -98,7 +98,7 @@ fn a_mistyped_option_is_no_variable_unless_the_workflow_needs_it() {
     assert_has(&refusal(&["cook.yml", "--food", "rice", "--tasks", "x", "--max-steps", "3"]), &["limits are set in"]);
     assert_has(&refusal(&["cook.yml", "--food"]), &["--food"]);
     assert_has(&refusal(&["cook.yml", "--fod", "rice"]), &["nothing reads `fod`", "`food`"]);
-    assert_has(&refusal(&["cook.yml", "--start-state", r#"{"fod": 1}"#]), &["nothing reads the variable `fod`"]);
+    assert_has(&refusal(&["cook.yml", "--start-state", r#"{"fod": 1}"#]), &["nothing reads `fod`"]);
     assert_has(&refusal(&[".", "--max-tokens", "1"]), &["limits are set in"]);
     assert!(project.model.calls().is_empty());
     project.reflow(&["run", "-g", "MODEL", "cook.yml", "--food", "rice", "--tasks", "two"], 0);

@@ -164,7 +164,7 @@ fn a_variable_that_nothing_reads_is_an_error() {
     let project = nerve("task: '{{ target_path }}'\ndefaults: {target_path: .}", "actor: [Done.]");
     let run = |more: &[&str], exit| project.reflow(&[&["run", "actor.yml", "-g", "MODEL"], more].concat(), exit).err;
     assert_has(&run(&["--target-pth", "src"], 2), &["--target-pth", "target_path"]);
-    assert_has(&run(&["--start-state", r#"{"target": 1}"#], 2), &["nothing reads the variable `target`"]);
+    assert_has(&run(&["--start-state", r#"{"target": 1}"#], 2), &["nothing reads `target`"]);
     run(&["--target-path", "src"], 0);
     assert_has(
         &Project::with(CHAIN).reflow(&["run", ".", "--most-tokens", "1", "-g", "MODEL"], 2).err,
