@@ -12,7 +12,7 @@ use crate::codec::{check_name, duration, now};
 use crate::error::{OutboxError, Result};
 use crate::kind::{CheckedJob, NewJob};
 use crate::outbox::Outbox;
-use crate::sql::sql;
+use crate::sql::{Tx, sql};
 
 /// Clocks are set, and machines sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);
@@ -22,6 +22,8 @@ pub(crate) struct Schedule {
     expression: String,
     ticks: Ticks,
     job: CheckedJob,
+    /// A tick is dropped while a job with this limit key waits in the queue.
+    unless_waiting: Option<String>,
 }
 
 struct Ticks {
@@ -55,7 +57,8 @@ impl Schedule {
         check_name("a schedule", &name)?;
         let invalid = |cause: &dyn std::fmt::Display| OutboxError::invalid(format!("schedule {name:?}: {cause}"));
         let ticks = Ticks::parse(expression).map_err(|cause| invalid(&cause))?;
-        let schedule = Self { name: name.clone(), expression: expression.into(), ticks, job: job.check()? };
+        let schedule =
+            Self { name: name.clone(), expression: expression.into(), ticks, job: job.check()?, unless_waiting: None };
         if schedule.ticks.after(now()) == i64::MAX {
             return Err(invalid(&format_args!("{expression:?} names no date that is still to come")));
         }
@@ -63,6 +66,19 @@ impl Schedule {
             return Err(invalid(&"its job cannot have a key, which would let only the first tick run"));
         }
         Ok(schedule)
+    }
+
+    pub(crate) fn unless_waiting(self) -> Result<Self> {
+        let fault = || format!("schedule {:?}: its job needs a `concurrency` or a `rate` to wait for", self.name);
+        let key = self.job.limits.key().ok_or_else(|| OutboxError::invalid(fault()))?.to_owned();
+        Ok(Self { unless_waiting: Some(key), ..self })
+    }
+
+    async fn is_dropped(&self, tx: &mut Tx<'_>) -> Result<bool> {
+        let Some(key) = &self.unless_waiting else { return Ok(false) };
+        let waiting =
+            sql("SELECT id FROM river_job WHERE state = 'available' AND queue = $1 AND limit_key = $2 LIMIT 1");
+        Ok(waiting.text(self.job.queue()).text(&**key).first::<(i64,)>(tx).await?.is_some())
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -122,7 +138,9 @@ impl Schedule {
         let mut link = outbox.pool.link().await?;
         let mut tx = link.begin().await?;
         let advance = sql("UPDATE reflow_schedule SET last_tick = $3, cron = $4 WHERE name = $1 AND last_tick = $2");
-        if advance.text(&*self.name).int(last).int(tick).text(&*self.expression).execute(&mut tx).await? {
+        if advance.text(&*self.name).int(last).int(tick).text(&*self.expression).execute(&mut tx).await?
+            && !self.is_dropped(&mut tx).await?
+        {
             outbox.insert((&mut tx).into(), vec![self.job.clone()]).await?;
         }
         tx.commit().await?;

@@ -80,6 +80,13 @@ impl WorkerOptions {
         self
     }
 
+    /// As [`schedule`](Self::schedule), for a job with a [`concurrency`](NewJob::concurrency) or a rate. A tick
+    /// adds nothing while a job with that key waits in the queue, so a slow job builds no backlog.
+    pub fn schedule_unless_waiting(mut self, name: impl Into<String>, cron: &str, job: NewJob) -> Self {
+        self.schedules.push(Schedule::new(name.into(), cron, job).and_then(Schedule::unless_waiting));
+        self
+    }
+
     /// Removes completed and cancelled jobs, with their checkpoints, this long after they finish.
     /// Dead letters stay, and so do jobs marked [`keep`](NewJob::keep). The shortest retention
     /// among a database's workers is the one that counts. Default: 7 days.

@@ -39,7 +39,7 @@ impl From<reflow_outbox::Status> for State {
         use reflow_outbox::Status::*;
         match status {
             Queued => Self::Queued,
-            Running => Self::Running,
+            Running | Undoing => Self::Running,
             Paused => Self::Paused,
             Interrupted => Self::Interrupted,
             Completed => Self::Succeeded,

@@ -70,7 +70,9 @@ pub async fn serve(history: &Arc<History>, args: Serve, telemetry: Option<Teleme
         .retention(FOREVER);
     for (name, (cron, order)) in schedules {
         print(format_args!("scheduled {} (UTC)", one_line(&name)))?;
-        worker = worker.schedule(name, cron, order.job(Queue::Server));
+        // Its runs share one folder.
+        let key = format!("schedule of {}", order.definition.name());
+        worker = worker.schedule_unless_waiting(name, cron, order.job(Queue::Server).concurrency(key, 1));
     }
     let worker = worker.start().await?;
     let receiver = listener.map(|listener| {

@@ -159,6 +159,38 @@ fn cron_fires_each_tick_once_on_postgres() {
     fires_each_tick_once(&project);
 }
 
+fn runs_one_at_a_time(project: &Project) {
+    project.model.script("work", Script::Stall(""));
+    // A quick workflow on the same schedule counts the ticks.
+    let clock = workflow("cron:* * * * * *").replace("served", "clock").replace("name: work", "name: tick");
+    project.write(".apex/workflows/clock.yaml", clock);
+    let _servers = [serve(project), serve(project)];
+    project.wait_for_call("work");
+    let count = |stage: &str| project.model.calls().iter().filter(|called| *called == stage).count();
+    let ticks = count("tick");
+    wait_for("five ticks", || (count("tick") >= ticks + 5).then_some(()));
+
+    let runs = Vec::from_iter(project.runs().into_iter().filter(|run| run["workflow"] == "served"));
+    assert_eq!(Vec::from_iter(runs.iter().map(|run| &run["status"])), ["queued", "running"]);
+    assert_eq!(count("work"), 1);
+    project.model.forget_scripts();
+    project.reflow(&["cancel", &id(&runs[1])], 0);
+    project.wait_for_status(&id(&runs[0]), "succeeded");
+}
+
+#[test]
+fn a_slow_workflow_on_a_fast_schedule_runs_one_at_a_time() {
+    runs_one_at_a_time(&Project::with(&workflow("cron:* * * * * *")));
+}
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn a_slow_workflow_on_a_fast_schedule_runs_one_at_a_time_on_postgres() {
+    let mut project = Project::with(&workflow("cron:* * * * * *"));
+    project.environment.push(("REFLOW_DATABASE_URL", database(&project)));
+    runs_one_at_a_time(&project);
+}
+
 #[test]
 #[ignore = "needs scripts/test-services"]
 fn servers_on_one_postgres_share_the_work() {
