@@ -14,10 +14,11 @@ use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
 use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
-use crate::fetch::{Fetcher, POLL};
+use crate::fetch::{Fetcher, POLL, lease};
 use crate::heartbeat::Heartbeat;
 use crate::kind::{Args, DEFAULT_QUEUE, NewJob, check_queue};
-use crate::lease::{CRASHES, ENDED_BY, Lease, Leaver, Next, OUTCOME};
+use crate::lease::{CRASHES, ENDED_BY, Leaver, Next, OUTCOME};
+use crate::limits::forget_old_starts;
 use crate::link::{SILENCE, no_answer};
 use crate::outbox::Outbox;
 use crate::quarantine::Quarantine;
@@ -79,6 +80,13 @@ impl WorkerOptions {
         self
     }
 
+    /// As [`schedule`](Self::schedule), for a job with a [`concurrency`](NewJob::concurrency) or a rate. A tick
+    /// adds nothing while a job with that key waits in the queue, so a slow job builds no backlog.
+    pub fn schedule_unless_waiting(mut self, name: impl Into<String>, cron: &str, job: NewJob) -> Self {
+        self.schedules.push(Schedule::new(name.into(), cron, job).and_then(Schedule::unless_waiting));
+        self
+    }
+
     /// Removes completed and cancelled jobs, with their checkpoints, this long after they finish.
     /// Dead letters stay, and so do jobs marked [`keep`](NewJob::keep). The shortest retention
     /// among a database's workers is the one that counts. Default: 7 days.
@@ -124,18 +132,19 @@ impl WorkerOptions {
 
         let [pool, rivers_pool] = pools(&outbox.pool);
         let (leaver, stopping) = (Leaver::new(leave_for), CancellationToken::new());
+        let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
         let runner = Runner {
             router,
             outbox: outbox.for_steps(&pool),
             heartbeat: Heartbeat::start(&pool, true)?,
-            scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(2)),
+            scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(5)),
             quarantine: Quarantine::default(),
             leaver: Some(leaver),
+            fetcher: Some(fetcher.clone()),
             stopping: stopping.clone(),
         };
         let mut workers = Workers::new();
         workers.add(runner).map_err(OutboxError::river)?;
-        let fetcher = Fetcher::new(pool.clone(), leaver, queues);
         let river = rivers_pool.river().workers(workers).without_job_timeout().maintenance(maintenance());
         let client = fetcher.install(river).build().map_err(OutboxError::river)?;
 
@@ -146,6 +155,7 @@ impl WorkerOptions {
         }
         chores.spawn(clean(outbox.pool, retention));
         let mut river = client.start().map_err(OutboxError::river)?;
+        chores.spawn(fetcher.clone().prod(client.clone()));
         chores.spawn(fetcher.restart_stalled(client));
         timeout(PATIENCE, river.wait_ready()).await.map_err(|_| no_answer(PATIENCE))?.map_err(OutboxError::river)?;
         Ok(Worker { stopping: stopping.drop_guard(), river, chores, pools: [pool, rivers_pool], grace })
@@ -181,6 +191,9 @@ async fn clean(pool: Pool, retention: Duration) {
         if let Err(error) = remove_expired(&pool, retention).await {
             tracing::warn!(%error, "finished jobs could not be removed");
         }
+        if let Err(error) = forget_old_starts(&pool).await {
+            tracing::warn!(%error, "the starts that rates no longer count could not be removed");
+        }
         tokio::time::sleep(retention.clamp(POLL, Duration::from_secs(60))).await;
     }
 }
@@ -196,9 +209,10 @@ impl riverqueue::Worker<Args> for Runner {
         // No attempt has this token, so the fence drops whatever River writes, until we sign it.
         river.metadata_set(ENDED_BY, 0)?;
         let riverqueue::Job { args, row, .. } = job;
-        let lease = Lease { job: row.id, token: row.attempted_at.unwrap_or_default().as_millisecond() };
+        let (lease, _slot) = (lease(&row), self.fetcher.as_ref().and_then(|fetcher| fetcher.slot(&row)));
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
+        let (id, limited_in) = (args.uuid, args.limited.then(|| row.queue.clone()));
         let is_ending = row.metadata.get::<Option<String>>(ENDING).ok().flatten().flatten().is_some();
         let is_child = args.is_child;
         let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes, is_ending };
@@ -206,9 +220,11 @@ impl riverqueue::Worker<Args> for Runner {
         let ended = self.attempt(claim, river.cancellation_token()).await;
 
         // River's batches are fast, but hold one result for each job, so that a late one from an
-        // earlier attempt could displace this one. A first attempt has no such rival.
+        // earlier attempt could displace this one. A first attempt has no such rival. They also
+        // take 10 ms to gather, which is too long if a caller or another job is waiting.
         // Nor would they tell a parent.
-        if first && !is_child && matches!(ended.next, Next::Complete) {
+        let is_urgent = limited_in.is_some() || self.outbox.bells.waiters.has(id);
+        if first && !is_urgent && !is_child && matches!(ended.next, Next::Complete) {
             river.metadata_set(OUTCOME, ended.outcome.to_json())?;
             river.metadata_set(ENDED_BY, lease.token)?;
             return Ok(WorkOutcome::Complete);
@@ -216,6 +232,7 @@ impl riverqueue::Worker<Args> for Runner {
         if let Err(error) = ended.record().await {
             tracing::warn!(%error, "an attempt's end could not be recorded; its lease will lapse");
         }
+        limited_in.inspect(|queue| self.outbox.bells.ring(queue));
         Ok(WorkOutcome::Snooze(Duration::ZERO))
     }
 }

@@ -51,3 +51,26 @@ CREATE TABLE reflow_undo (
     UNIQUE (job, step_key, effect)
 );
 CREATE INDEX reflow_undo_due ON reflow_undo (job, serial) WHERE stage = 'due' AND undo <> '';
+
+-- A job's limits, and the key that it shares them under: see limits.rs.
+ALTER TABLE river_job ADD COLUMN limit_key TEXT COLLATE "C" NOT NULL DEFAULT '',
+    ADD COLUMN at_once BIGINT, ADD COLUMN starts BIGINT, ADD COLUMN period_ms BIGINT;
+-- A statement that spells the state like this cannot be planned on River's index, which mixes the keys.
+CREATE INDEX reflow_due ON river_job (queue, limit_key, priority, scheduled_at, id) WHERE (state = 'available') IS TRUE;
+CREATE INDEX reflow_busy ON river_job (limit_key) WHERE (state = 'running') IS TRUE AND limit_key <> '';
+
+CREATE TABLE reflow_start (
+    limit_key TEXT COLLATE "C" NOT NULL,
+    serial BIGINT NOT NULL,
+    counts_until BIGINT NOT NULL,
+    PRIMARY KEY (limit_key, serial)
+);
+
+-- Tells those who wait, whoever ends the job: see watch.rs. Listeners share an advisory lock, so the
+-- work is spared while there are none. One that arrives waits for the transactions that did not tell.
+CREATE FUNCTION reflow_tell() RETURNS trigger LANGUAGE plpgsql AS
+'BEGIN PERFORM pg_notify(''reflow_ended'', NEW.args ->> ''uuid''); RETURN NULL; END';
+CREATE TRIGGER reflow_ended AFTER UPDATE OF state ON river_job FOR EACH ROW
+WHEN (CASE WHEN NEW.finalized_at IS NOT NULL AND OLD.finalized_at IS NULL
+    THEN NOT pg_try_advisory_xact_lock(hashtext('reflow_ended')) END)
+EXECUTE FUNCTION reflow_tell();

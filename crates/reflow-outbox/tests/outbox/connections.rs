@@ -49,6 +49,8 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
         ("a checkpoint", "INSERT INTO reflow_checkpoint"),
         ("reading checkpoints", "FROM reflow_checkpoint WHERE job"),
         ("an attempt's end", "AS is_last"),
+        ("a completion", "SET state = 'completed'"),
+        ("a look at the keys", "WITH RECURSIVE lane"),
         ("a commit", "COMMIT"),
         ("the heartbeat", "lease_ms <= 3"),
         ("a schedule", "SET last_tick = $3"),
@@ -59,8 +61,15 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
         let (db, proxy, outbox) = behind_proxy().await;
         let tick = TEXT.job(String::new()).queue("idle");
         let worker = outbox.worker(graph()).schedule("often", "* * * * * *", tick).retention(SECOND);
+        // A connection carries a statement's text only once, and these may come at any time after the start.
+        let is_early = matches!(case, "the heartbeat" | "a look at the keys" | "a schedule");
+        if is_early {
+            proxy.swallow_from(cue);
+        }
         let worker = worker.start().await.unwrap();
-        proxy.swallow_from(cue);
+        if !is_early {
+            proxy.swallow_from(cue);
+        }
         let wake = r#"SELECT pg_notify('public.river_control', '{"action": "metadata_changed", "queue": "default"}')"#;
         db.execute(wake).await;
         // The second round shows that each part goes on after the fault.
@@ -124,8 +133,8 @@ async fn a_call_that_gets_no_answer_ends_and_its_connection_is_replaced() {
         let (outbox, id) = (Outbox::new(pool).await.unwrap(), db.send("").await);
         proxy.swallow_from(cue);
         let written = match cue {
-            "BEGIN" | "INSERT INTO" | "COMMIT" => outbox.enqueue(TEXT.job(String::new())).await.map(drop),
-            "cancel_attempted_at'" => outbox.cancel(id).await,
+            "INSERT INTO" => outbox.enqueue(TEXT.job(String::new())).await.map(drop),
+            "BEGIN" | "COMMIT" | "cancel_attempted_at'" => outbox.cancel(id).await,
             "DELETE" => outbox.delete(id).await,
             // A read is asked again, and a ping is no statement of the caller's.
             _ => {
