@@ -49,6 +49,7 @@ mod transaction;
 mod turns;
 mod undo;
 mod undone;
+mod unread;
 mod waiting;
 mod watch;
 mod worker;

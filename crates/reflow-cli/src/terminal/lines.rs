@@ -6,11 +6,12 @@ use reflow_core::{Step, StepKind};
 use reflow_workflow::Status;
 use serde_json::Value;
 
-use super::{Stream, coloured, counted, duration, inert, one_line};
-use crate::history::{Entry, Event, STAGE_DEPTH, is_work, stage_status};
+use super::{Stream, coloured, counted, dollars, duration, inert, one_line};
+use crate::history::{Entry, Event, Role};
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Detail {
+    Nothing,
     /// Stages, retries, gates, and what a workflow prints.
     Stages,
     /// Also what models write.
@@ -26,16 +27,19 @@ pub fn lines(entry: &Entry, detail: Detail, stream: Stream) -> Vec<String> {
     // The bar on each line keeps a model from passing its words off as ours.
     let quoted = |text: &str| inert(text).lines().map(|line| format!("{stage} {} {line}", dim.apply_to("│"))).collect();
     match &entry.event {
+        _ if detail == Detail::Nothing => Vec::new(),
         Event::Began { run_id, workflow } => vec![format!("running {} as {run_id}", bold.apply_to(one_line(workflow)))],
-        Event::Started { step, .. } if is_work(step) => said(&dim.apply_to("started")),
-        Event::Finished { step, .. } if step.depth() == STAGE_DEPTH => {
-            let status = stage_status(step);
+        Event::Started { role: Some(Role::Work), .. } => said(&dim.apply_to("started")),
+        &Event::Finished { ref step, role: Some(Role::Stage(status)), .. } => {
             let word =
                 if status == Status::Pending { coloured("not started", stream) } else { coloured(status, stream) };
             said(&format_args!("{word}{}", ending(step, status)))
         }
         Event::Finished { step, .. } if step.kind() == StepKind::Tool && detail == Detail::Verbose => {
             said(&dim.apply_to(call(step)))
+        }
+        Event::Acting { tool, action, .. } if detail == Detail::Verbose && !action.is_empty() => {
+            said(&one_line(format_args!("calls {tool}: {action}")))
         }
         Event::Retrying { whole_stage, attempt, error, wait_ms } => {
             let action = stream.style().yellow().apply_to(if *whole_stage { "starts over" } else { "asks again" });
@@ -68,11 +72,12 @@ fn ending(step: &Step, status: Status) -> String {
 fn call(step: &Step) -> String {
     let tokens =
         Some(step.usage().total()).filter(|&tokens| tokens > 0).map(|tokens| format!(", {}", counted(tokens, "token")));
+    let price = step.cost().dollars().filter(|&sum| sum > 0.0).map(|sum| format!(", {}", dollars(sum)));
     let error = step.error().map(|error| format!(", {}: {error}", step.status()));
-    let remarks: String = tokens.into_iter().chain(error).collect();
+    let remarks: String = tokens.into_iter().chain(price).chain(error).collect();
     one_line(format_args!("called {} ({}){remarks}", step.name(), duration(step.duration())))
 }
 
-pub(super) fn as_text(value: &Value) -> String {
+pub fn as_text(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::str::FromStr;
 use std::time::Duration;
 
 use super::{Reader, builtins, folder_of, tools};
 use crate::diagnostic::Location;
 use crate::field::{Field, Text};
-use crate::generator::Generator;
-use crate::model::{Actor, Agent, CostLimit, Declared, JailPath, Tool};
+use crate::generator::{Generator, variable};
+use crate::model::{Actor, Agent, CostLimit, Declared, Definition, JailPath, Tool};
 use crate::template::{Templates, Uses};
 use crate::tools::Builtin;
 use crate::yaml::Document;
@@ -95,7 +96,9 @@ impl Reader<'_> {
                 problems.error(&command.at, format!("a command cannot call `{name}`"));
             }
         }
-        let [read_jail, write_jail] = read_jails(root.get("jail"), &tools, &self.stored, &mut needs);
+        let is_chosen =
+            |name: &str| self.stored.contains(name) || self.callers.are_there() && Definition::is_argument(name);
+        let [read_jail, write_jail] = read_jails(root.get("jail"), &tools, is_chosen, &mut needs);
 
         let needed_elsewhere: BTreeSet<_> = needs.required.keys().cloned().collect();
         let task_uses = needs.add(&task, |_| false);
@@ -113,7 +116,11 @@ impl Reader<'_> {
             called: &task_uses.called | &system_uses.called,
             read_jail,
             write_jail,
-            servers: root.get("mcp").entries().filter_map(|entry| tools::read_server(entry, folder)).collect(),
+            servers: root
+                .get("mcp")
+                .entries()
+                .filter_map(|entry| self.serve(tools::read_server(entry, folder)?, entry))
+                .collect(),
             defaults: root.get("defaults").entries().map(|entry| (entry.key.to_owned(), entry.json())).collect(),
             ..Actor::default()
         };
@@ -121,19 +128,29 @@ impl Reader<'_> {
         self.stored.extend(stores);
 
         let limits = root.get("limits").with_keys(&["max_steps", "max_cost", "timeout", "runs"]);
+        let steps = inherited(limits.get("max_steps"), "NERVE_MAX_STEPS", Some);
+        let dollars = inherited(limits.get("max_cost"), "NERVE_MAX_COST", |dollars: f64| {
+            (dollars.is_finite() && dollars >= 0.0).then_some(dollars)
+        });
+        let time =
+            inherited(limits.get("timeout"), "NERVE_TIMEOUT", |seconds| Duration::try_from_secs_f64(seconds).ok());
         let agent = Agent {
             at: root.get("generator").at(),
             system: system.value,
             generator: root.get("generator").text().and_then(|text| Generator::read(&text, folder, problems)),
             reasoning: root.get("reasoning").one_of(&["low", "medium", "high"]),
             tools,
-            max_steps: Some(limits.get("max_steps").count(0, u32::MAX).unwrap_or(DEFAULT_STEPS))
+            allowed: Default::default(),
+            max_steps: Some(limits.get("max_steps").count(0, u32::MAX).or(steps).unwrap_or(DEFAULT_STEPS))
                 .filter(|&steps| steps > 0),
-            cost: CostLimit::read(limits.get("max_cost")),
+            cost: match dollars {
+                Some(dollars) => (dollars > 0.0).then(|| CostLimit { dollars, at: limits.at(), is_default: false }),
+                None => CostLimit::or_default(limits.get("max_cost")),
+            },
             actor: Some(actor),
         };
         let timeout = Some(limits.get("timeout")).filter(|field| field.json() != 0);
-        Some((agent, timeout.and_then(|field| field.duration("seconds", 1.0))))
+        Some((agent, timeout.and_then(|field| field.duration("seconds", 1.0)).or(time.filter(|time| !time.is_zero()))))
     }
 
     /// Works out which variables the run itself must supply.
@@ -158,12 +175,28 @@ impl Reader<'_> {
                 actor.needs.insert(name, at);
             }
         }
+        self.mentioned = needs.mentioned;
         actor.includes = needs.templates.includes;
     }
 }
 
+/// The limit in one of Nerve's environment variables, unless the file sets its own.
+fn inherited<N: FromStr, T>(own: Field<'_>, name: &str, accept: impl Fn(N) -> Option<T>) -> Option<T> {
+    let text = variable(name).filter(|_| !own.is_set())?;
+    let limit = text.trim().parse().ok().and_then(accept);
+    if limit.is_none() {
+        own.error(format!("{name} is `{text}`, and must be a number that `{}` takes", own.key));
+    }
+    limit
+}
+
 /// The folders for reading and for writing.
-fn read_jails(jail: Field<'_>, tools: &[Tool], stored: &BTreeSet<String>, needs: &mut Needs<'_>) -> [Vec<JailPath>; 2] {
+fn read_jails(
+    jail: Field<'_>,
+    tools: &[Tool],
+    is_chosen: impl Fn(&str) -> bool,
+    needs: &mut Needs<'_>,
+) -> [Vec<JailPath>; 2] {
     let namespaces = [("filesystem", Builtin::ReadFile), ("filesystem_w", Builtin::CreateFile)];
     for entry in jail.entries().filter(|entry| namespaces.iter().all(|(name, _)| *name != entry.key)) {
         let suggestion = jail.problems.suggest(entry.key, namespaces.map(|(name, _)| name));
@@ -181,7 +214,7 @@ fn read_jails(jail: Field<'_>, tools: &[Tool], stored: &BTreeSet<String>, needs:
         let read = |path: Text| {
             let uses = needs.add(&path, |_| false);
             let fixed = path.value.split('{').next().unwrap_or_default().trim_end_matches(|c| c != '/').to_owned();
-            let is_chosen = uses.required.iter().chain(&uses.optional).any(|name| stored.contains(name));
+            let is_chosen = uses.required.iter().chain(&uses.optional).any(|name| is_chosen(name));
             JailPath { within: is_chosen.then_some(fixed), template: path.value }
         };
         paths.map(read).collect()

@@ -104,9 +104,10 @@ impl Session {
                 return rendered.map_err(|error| failure(&error));
             };
             let tool = &self.work.agent.tools[position];
+            self.announce(tool, &arguments);
             let result = match cx.invoke(tool.name().to_owned(), self.call(tool, &arguments)).await {
                 Err(error) if error.is_interruption() => return Err(error),
-                result => result.unwrap_or_else(|error| error.to_string()),
+                result => reflow_llm::mask_secrets(result.unwrap_or_else(|error| error.to_string())),
             };
             let mut calls = lock(&calls);
             calls.results.push(result);
@@ -139,7 +140,8 @@ impl Session {
             .template_from_str(template)
             .and_then(|template| template.render_with_spans(self.scope(arguments, None)));
         let (text, spans) = rendered.map_err(|error| failure(&error))?;
-        shell::render(&text, &spans).map_err(|reason| format!("the command did not run: {reason}").into())
+        shell::render(&text, &spans, self.work.options.allow_shell)
+            .map_err(|reason| format!("the command did not run: {reason}").into())
     }
 }
 

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Settled};
-use reflow_llm::{AgentTool, Extract, McpServer, Model, Prompt, Shell, StepLimit};
+use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Retry, Settled};
+use reflow_llm::{AgentTool, ErrorClass, Extract, Model, ModelError, Prompt, Shell, StepLimit};
 use serde_json::Value;
 
-use super::meter::Meter;
 use super::outputs::{SUBMIT, Wanted};
 use super::report::lock;
+use super::servers::connection;
 use super::{Options, Session, StageInput, StageOutput};
-use crate::model::{Agent, CostLimit, Server, Tool, Transport};
-use crate::shell;
+use crate::model::{Agent, Server, Tool};
 use crate::tools::{Builtin, as_text};
 
-/// One limit covers connecting and each call, so a file's short limit for connecting must not lower it.
-const MCP_TIMEOUT: Duration = Duration::from_secs(300);
+/// Enough to wait out a rate limit for most of an hour.
+const PATIENT_ATTEMPTS: u32 = 64;
+const ATTEMPTS: u32 = 3;
 
 /// The step that asks for a stage's declared outputs.
 const OUTPUTS: &str = "outputs";
@@ -33,10 +33,9 @@ pub(super) struct Work {
     pub agent: Arc<Agent>,
     pub wanted: Wanted,
     pub registered: Vec<AgentTool>,
+    /// With the environment's values filled in.
+    pub servers: Vec<Server>,
     pub model: Models,
-    /// Zero if it is not known.
-    pub price: [f64; 2],
-    pub run_cost: Option<CostLimit>,
     pub options: Arc<Options>,
     pub directory: PathBuf,
     pub shell: Arc<Shell>,
@@ -46,7 +45,7 @@ pub(super) struct Attempt(pub Arc<Work>);
 
 impl Node<StageInput, StageOutput> for Attempt {
     async fn act(&self, input: StageInput, cx: &mut Context) -> Result<StageOutput> {
-        Box::pin(Session::open(self.0.clone(), input)?.converse(cx)).await
+        Box::pin(Session::open(self.0.clone(), input, cx)?.converse(cx)).await
     }
 
     fn name(&self) -> Name {
@@ -73,7 +72,7 @@ impl Session {
             return Ok(StageOutput { summary, ..lock(&self.output).clone() });
         }
         if let Ok(outputs) = wanted.take(&serde_json::from_str(&summary).unwrap_or_default()) {
-            return Ok(StageOutput { outputs, ..StageOutput::default() });
+            return Ok(StageOutput { outputs, ..lock(&self.output).clone() });
         }
         let mut task = briefing(&self.input);
         if !agent.tools.is_empty() {
@@ -86,7 +85,7 @@ impl Session {
         let (check, model) = (wanted.clone(), model(self.steps.load(Ordering::Relaxed)));
         let extract = Extract::with_schema(OUTPUTS, model, wanted.schema()).lenient().system(System(self.clone()));
         let given = cx.run(&extract.validate(move |given| check.take(given).map(drop)), task).await?;
-        Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..StageOutput::default() })
+        Ok(StageOutput { summary, outputs: wanted.take(&given)?, ..lock(&self.output).clone() })
     }
 
     fn agent(self: &Arc<Self>, model: Model) -> reflow_llm::Agent {
@@ -100,12 +99,24 @@ impl Session {
                 .ends_agent()
         });
         let agent = own.chain(registered.iter().cloned()).chain(submit).fold(agent, reflow_llm::Agent::tool);
-        let agent = spec.actor.iter().flat_map(|actor| &actor.servers).map(mcp).fold(agent, reflow_llm::Agent::mcp);
+        let agent = self.work.servers.iter().filter_map(connection).fold(agent, reflow_llm::Agent::mcp);
+        let agent = if spec.actor.is_some() { agent.retry(self.patience()) } else { agent };
         // An actor with no tool to finish by would never end, so its first plain answer ends it.
         match spec.tools.iter().filter(|tool| ends_actor(tool)).map(Tool::name).collect::<Vec<_>>().join(" or ") {
-            names if names.is_empty() => agent,
+            names if names.is_empty() || spec.actor.is_none() => agent,
             names => agent.remind(format!("Go on by calling a tool. When the task is over, call {names}.")),
         }
+    }
+
+    /// An actor has no second attempt, so it waits out a rate limit as it does in Nerve.
+    fn patience(self: &Arc<Self>) -> Retry {
+        let session = self.clone();
+        let policy = Retry::attempts(PATIENT_ATTEMPTS).backoff(Duration::from_secs(1), Duration::from_secs(60));
+        policy.permanent_if(move |error| {
+            let is_limited =
+                error.downcast_ref::<ModelError>().is_some_and(|error| error.class() == ErrorClass::RateLimited);
+            !is_limited && session.faults.fetch_add(1, Ordering::Relaxed) + 1 >= ATTEMPTS
+        })
     }
 
     fn tool(self: &Arc<Self>, position: usize) -> Option<AgentTool> {
@@ -115,7 +126,10 @@ impl Session {
             Tool::Declared(declared) => (declared.description.as_str(), false),
             Tool::Registered(_) => return None,
         };
-        let tool = AgentTool::with_schema(description, spec.schema(), Call(self.clone(), position));
+        let advice =
+            if matches!(spec, Tool::Builtin(Builtin::Bash)) { self.work.agent.allowed.advice() } else { String::new() };
+        let tool =
+            AgentTool::with_schema(description.to_owned() + &advice, spec.schema(), Call(self.clone(), position));
         let tool = if changes_session(spec) { tool.unsaved() } else { tool };
         Some(match (ends_actor(spec), only_reads) {
             (true, _) => tool.ends_agent(),
@@ -127,37 +141,22 @@ impl Session {
 
 /// Whether all that it does is to the session, which a resumed agent must build again.
 fn changes_session(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail))
+    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail | Builtin::FailStage))
         || matches!(tool, Tool::Declared(declared) if declared.command.is_none())
 }
 
 fn ends_actor(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail))
+    matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail | Builtin::FailStage))
         || matches!(tool, Tool::Declared(declared) if declared.completes)
-}
-
-fn mcp(server: &Server) -> McpServer {
-    let connection = match &server.transport {
-        Transport::Http { url, headers } => {
-            headers.iter().fold(McpServer::url(&server.name, url), |server, (name, value)| server.header(name, value))
-        }
-        Transport::Command { program, arguments, folder, environment } => {
-            let is_named = |name: &str| {
-                environment.contains_key(name) || arguments.iter().any(|argument| shell::names(argument, name))
-            };
-            let mut command = shell::command(program, is_named);
-            command.args(arguments).current_dir(folder).envs(environment.iter().filter(|(_, value)| !value.is_empty()));
-            McpServer::command(&server.name, command)
-        }
-    };
-    connection.timeout(server.timeout.unwrap_or_default().max(MCP_TIMEOUT))
 }
 
 /// The agent's tool at this position.
 struct Call(Arc<Session>, usize);
 
 impl reflow_core::Tool<Value, String> for Call {
-    async fn call(&self, arguments: Value, _: &mut Context) -> Result<String> {
+    async fn call(&self, arguments: Value, cx: &mut Context) -> Result<String> {
+        let action = self.0.announce(&self.0.work.agent.tools[self.1], &arguments);
+        cx.attribute(super::ACTION, action);
         let text = self.0.call(&self.0.work.agent.tools[self.1], &arguments).await?;
         // Some providers refuse an empty result.
         let is_shown = !ends_actor(&self.0.work.agent.tools[self.1]);
@@ -174,9 +173,6 @@ struct System(Arc<Session>);
 impl Prompt for System {
     async fn render(&self, cx: &mut Context) -> Result<String> {
         let (session, agent) = (&self.0, &self.0.work.agent);
-        if let Some(meter) = cx.extension::<Meter>() {
-            meter.check(agent.cost.as_ref(), session.work.run_cost.as_ref())?;
-        }
         if agent.actor.is_none() {
             return Ok(agent.system.clone());
         }
@@ -198,7 +194,8 @@ impl Prompt for Task {
     }
 
     async fn render(&self, cx: &mut Context) -> Result<String> {
-        let Session { work, input, steps, .. } = &*self.0;
+        let Session { work, input, steps, faults, .. } = &*self.0;
+        faults.store(0, Ordering::Relaxed);
         steps.fetch_add(1, Ordering::Relaxed);
         match (&work.agent.actor, &input.task) {
             (Some(actor), Some(task)) if !actor.task_has_placeholder => Ok(task.clone()),

@@ -81,8 +81,8 @@ fn a_snapshot_is_versioned_and_holds_no_key() {
     let snapshot = serde_json::to_string(&definition).unwrap();
     assert!(!format!("{snapshot}{definition:?}").contains("sk-"));
     assert_has(&snapshot, "openai/m?temperature=0");
-    let newer = serde_json::from_str::<Definition>(&snapshot.replace(r#""version":1"#, r#""version":2"#));
-    assert_has(&newer.unwrap_err().to_string(), "version 2 needs a newer Reflow");
+    let newer = serde_json::from_str::<Definition>(&snapshot.replace(r#""version":2"#, r#""version":3"#));
+    assert_has(&newer.unwrap_err().to_string(), "version 3 needs a newer Reflow");
 }
 
 #[test]
@@ -152,7 +152,7 @@ async fn a_cost_limit_holds_once_the_model_has_a_price() {
     init(folder.root()).unwrap();
     let generator = format!("openai/m?{}&input_cost_per_token=0.001&output_cost_per_token=0.005", serve().await);
     let options = Options::new().generator(generator.parse().unwrap());
-    assert_eq!(folder.load().warnings().len(), 1);
+    assert_eq!(folder.load().warnings(), []);
     assert_eq!(Loader::new().compile(&folder.load(), options.clone()).unwrap().warnings(), []);
     let report = folder.run_with(&Loader::new(), options, Input::new()).await;
     assert_failed(&report, "cost limit of $0.25 with $0.3000 spent");
@@ -168,4 +168,27 @@ async fn snapshots_of_version_1_open_whole_and_run() {
         let report = report(&Loader::new(), &definition, Options::new().gate(node(drop)), Input::new()).await;
         assert_eq!(report.error, None);
     }
+}
+
+#[tokio::test]
+async fn a_snapshot_of_version_1_takes_the_branch_that_it_took_before() {
+    let stages =
+        "- {name: a, agent: worker, outputs: risk}\n- {name: b, agent: worker, condition: outputs.a.risk == 'high'}";
+    let snapshot = serde_json::to_string(&Folder::apex("", stages).load()).unwrap();
+    for (version, expected) in [(1, "a:succeeded b:skipped"), (2, "a:succeeded b:succeeded")] {
+        let stored = snapshot.replace(r#""version":2"#, &format!(r#""version":{version}"#));
+        let options = Options::new().directory(".").model(Scripted::new([r#"{"risk": "High"}"#, "Done."]));
+        let report = report(&Loader::new(), &serde_json::from_str(&stored).unwrap(), options, Input::new()).await;
+        assert_eq!(statuses(&report), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_daily_budget_needs_a_host_that_counts() {
+    let folder = Folder::apex("", "- {name: a, agent: worker}\n- {name: b, agent: worker, dependsOn: a}")
+        .with(".apex/config.yaml", "limits: {dailyBudget: 5}");
+    let cost = reflow_core::Cost::from(reflow_core::Usage { input_tokens: 1, output_tokens: 1 }).with_dollars(2.0);
+    let options = Options::new().model(Scripted::new([Reply::new("Done.").with_cost(cost)]));
+    assert_has(&Loader::new().compile(&folder.load(), options.clone()).unwrap_err().to_string(), "cannot hold");
+    assert_failed(&folder.run_with(&Loader::new(), options.spent_today(4.0), Input::new()).await, "daily budget of $5");
 }
