@@ -96,16 +96,20 @@ struct State {
 
 impl Fuse {
     async fn moment(&self, words: impl FnOnce() -> String) {
-        let is_down = {
+        {
             let mut state = lock(&self.state);
             (state.moments, state.has_failed) = (state.moments + 1, false);
             if self.crash_at == Some(state.moments) {
                 (state.crash, state.is_down) = (Some(words()), true);
                 self.blown.notify_one();
             }
-            state.is_down
-        };
-        if is_down {
+        }
+        self.unless_down().await
+    }
+
+    /// Tasks of a process that has crashed get no further, though they are dropped only later.
+    async fn unless_down(&self) {
+        if lock(&self.state).is_down {
             pending().await
         }
     }
@@ -130,6 +134,7 @@ struct Fused {
 impl Journal for Fused {
     fn recall<'a>(&'a self, question: &'a Question) -> BoxFuture<'a, reflow_core::Result<Recalled>> {
         Box::pin(async {
+            self.fuse.unless_down().await;
             let recalled = self.journal.recall(question).await?;
             let is_due = match recalled {
                 Recalled::Nothing => lock(&self.fuse.state).has_failed,
