@@ -53,10 +53,3 @@ async fn a_snapshot_is_recorded_only_when_the_switch_is_on() {
     let other = Trial::new(|| absent("a")).snapshot(&file, 5).await.unwrap_err();
     assert_has(other, &["the input has changed: it was 1, and is 5"]);
 }
-
-#[tokio::test]
-async fn make_fixture() {
-    let a = || reflow_outbox::durable("a", try_node(|_: u32| -> Result<u32> { Err(Error::overloaded("busy").retry_after(HOUR)) }).named("service"));
-    let trial = Trial::new(move || approved().then(a().or(step("b")))).answer(&APPROVAL, |_: u32| true);
-    trial.record("/tmp/recording-v1.json", 1).await.unwrap().unwrap();
-}
