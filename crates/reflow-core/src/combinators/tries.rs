@@ -1,7 +1,7 @@
 use std::num::NonZeroU32;
 
 use crate::Context;
-use crate::notes::{Mark, Notes};
+use crate::notes::Mark;
 
 /// Work whose hints and tags can be taken back, until this is dropped.
 pub(crate) struct Tries<'a> {
@@ -23,7 +23,8 @@ impl<'a> Tries<'a> {
     }
 
     /// The hints and tags that the work has added.
-    pub fn added(&self) -> Notes {
+    #[cfg(feature = "journal")]
+    pub fn added(&self) -> crate::notes::Notes {
         self.cx.notes.since(&self.mark)
     }
 

@@ -239,7 +239,9 @@ impl Context {
         let told = catch_unwind(AssertUnwindSafe(|| self.conclude(cut_short)));
         self.trace.close(&mut self.clock, None);
         self.scope.anchor = self.scope.anchor.take().and_then(|anchor| anchor.outer.clone());
-        told.err().filter(|_| !std::thread::panicking()).into_iter().for_each(|panic| resume_unwind(panic));
+        if let Some(panic) = told.err().filter(|_| !std::thread::panicking()) {
+            resume_unwind(panic);
+        }
     }
 
     pub(super) fn why_cut_short(&self) -> Status {
