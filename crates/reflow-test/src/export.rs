@@ -42,7 +42,7 @@ pub async fn export(outbox: &Outbox, id: JobId, file: impl AsRef<Path>) -> Resul
 
 fn gave(step: &Step) -> Gave {
     match step.error() {
-        // A stored timeout does not say whether it came from around the step, but then it has no deeper place.
+        // A timeout around the step fires again by itself. Failing that, the replay is given this error.
         Some(error) if error.kind() == ErrorKind::TimedOut => Gave::Nothing(Some(error.clone())),
         Some(error) => Gave::failure(&Setback::bare(error.clone())),
         None => Gave::Nothing(None),

@@ -47,8 +47,10 @@ async fn an_mcp_server_gives_tools_and_sees_only_the_keys_that_the_file_names() 
     let answers =
         Folder::agent(&format!("task: x\nmcp: {{everything: {server}}}")).answers(Options::new(), &calls).await;
     assert_has(answers[0].as_ref().unwrap(), "42");
+    let seen: serde_json::Value = serde_json::from_str(answers[1].as_ref().unwrap()).unwrap();
+    // The server has the second key, which is masked on its way back to the model.
     assert_eq!(
-        ["first-key", "second-key", "own-value"].map(|value| answers[1].as_ref().unwrap().contains(value)),
-        [false, true, true]
+        ["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OWN"].map(|name| seen[name].as_str()),
+        [None, Some("[secret]"), Some("own-value")]
     );
 }
