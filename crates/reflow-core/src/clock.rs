@@ -48,7 +48,7 @@ impl Clock {
 
 /// Monotonic nanoseconds since the process first asked; never zero.
 #[cfg(feature = "fast-clock")]
-#[inline]
+#[inline(always)]
 pub(crate) fn now() -> u64 {
     static CLOCK: LazyLock<(quanta::Clock, u64)> = LazyLock::new(|| {
         let clock = quanta::Clock::new();

@@ -27,9 +27,9 @@ pub(crate) struct Open<'a> {
 struct Outer {
     hints: u32,
     asked: u32,
-    hidden_depth: u32,
+    /// Twice the hidden depth, and one more in a link.
+    link: u32,
     phase: Phase,
-    is_link: u32,
 }
 
 impl Outer {
@@ -38,9 +38,8 @@ impl Outer {
         Self {
             hints: cx.notes.own_hints() as u32,
             asked: cx.asked.enter(),
-            hidden_depth: cx.hidden_depth,
+            link: cx.hidden_depth << 1 | u32::from(cx.is_link),
             phase: cx.phase,
-            is_link: cx.is_link.into(),
         }
     }
 }
@@ -137,8 +136,8 @@ impl Context {
     fn close(&mut self, cut_short: Option<Status>, outer: Outer) {
         self.phase = outer.phase;
         self.asked.leave(outer.asked);
-        if std::mem::replace(&mut self.is_link, outer.is_link != 0) {
-            self.hidden_depth = outer.hidden_depth;
+        if std::mem::replace(&mut self.is_link, outer.link & 1 != 0) {
+            self.hidden_depth = outer.link >> 1;
             return self.notes.disown(outer.hints as usize);
         }
         if self.scope.anchor.is_some() {

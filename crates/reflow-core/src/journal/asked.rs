@@ -1,5 +1,6 @@
 //! The questions that a context has asked, so that their journal can hear what became of them.
 
+use std::hint::cold_path;
 use std::sync::atomic::Ordering;
 
 use super::{Choice, Fate, Question};
@@ -53,12 +54,17 @@ impl Asked {
     /// A step or a link begins. Returns what to [`leave`](Self::leave) it with.
     #[inline(always)]
     pub fn enter(&mut self) -> u32 {
-        self.0.as_mut().map_or(0, |list| std::mem::replace(&mut list.start, list.questions.len() as u32))
+        let Some(list) = &mut self.0 else { return 0 };
+        cold_path();
+        std::mem::replace(&mut list.start, list.questions.len() as u32)
     }
 
     #[inline(always)]
     pub fn leave(&mut self, outer: u32) {
-        self.0.iter_mut().for_each(|list| list.start = outer);
+        if let Some(list) = &mut self.0 {
+            cold_path();
+            list.start = outer;
+        }
     }
 
     pub(super) fn extend(&mut self, questions: impl IntoIterator<Item = Question>) {

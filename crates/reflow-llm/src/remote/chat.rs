@@ -137,7 +137,7 @@ impl Provider for Chat {
         cx.attribute("gen_ai.request.stream", true);
         let input_bytes = super::price::size_of_input(&request);
         let request = encode(request, &connection.spec, &*self.target)?;
-        let response = connection.in_time(self.stream(request, cx)).await?;
+        let response = connection.in_time(std::pin::pin!(self.stream(request, cx))).await?;
         if let Some(id) = response.response_id() {
             cx.attribute("gen_ai.response.id", id.to_owned());
         }
