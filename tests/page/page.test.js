@@ -113,6 +113,25 @@ scenario("keys act where the focus is, and the focus shows", "failed", async (pa
   assert.match(await text(page, "[aria-selected=true]"), /draft_reply.*attempt 2/);
 });
 
+scenario("a scroll keeps the rows in order, and loses no click", "long", async (page) => {
+  /** @param {number} pixels */
+  const scroll = (pixels) =>
+    page.locator("#tree").evaluate(
+      (tree, by) => new Promise((resolve) => (tree.addEventListener("scroll", resolve), tree.scrollBy(0, by))),
+      pixels,
+    );
+  for (const pixels of [1000, -130]) {
+    await scroll(pixels);
+    const numbers = (await names(page)).map((name) => Number(/\d+/.exec(name)));
+    assert(numbers[0] > 1 && numbers.every((number, place) => number === numbers[0] + place), String(numbers));
+  }
+  await row(page, "step 37.").hover();
+  await page.mouse.down();
+  await scroll(1);
+  await page.mouse.up();
+  assert.equal(await selected(page), "step 37.");
+});
+
 scenario("an approved run opens on its last tree", "approved", async (page) => {
   assert.equal(await selected(page), "gated");
   assert.match(await text(page, "[aria-selected=true]"), /resumed/);

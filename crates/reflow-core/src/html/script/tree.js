@@ -12,6 +12,8 @@ import { trackOf } from "./timeline.js";
 const ROW_HEIGHT = 26;
 const SPARE_ROWS = 10;
 export const tree = byId("tree");
+/** @type {Map<number, HTMLElement>} By their place. */
+const drawn = new Map();
 
 export const rowsInSight = () => Math.max(1, Math.floor(tree.clientHeight / ROW_HEIGHT));
 
@@ -59,10 +61,16 @@ function rowOf(step, place) {
   return row;
 }
 
+/** Rows that stay in sight stay the same elements: a scroll is told of late, and would lose a click that is under way. */
 export function drawRows() {
   const first = Math.max(0, Math.floor(tree.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
-  const drawn = state.rows.slice(first, first + rowsInSight() + 2 * SPARE_ROWS);
-  fill(byId("rows"), drawn.map((step, place) => rowOf(step, first + place)));
+  const end = Math.min(state.rows.length, first + rowsInSight() + 2 * SPARE_ROWS);
+  for (const [place, row] of drawn) {
+    if (place < first || place >= end) (row.remove(), drawn.delete(place));
+  }
+  for (let place = end - 1; place >= first; place--) {
+    if (!drawn.has(place)) drawn.set(place, byId("rows").insertBefore(rowOf(state.rows[place], place), drawn.get(place + 1) ?? null));
+  }
 }
 
 /** @param {number} rows */
@@ -87,5 +95,7 @@ export function drawTree() {
   byId("rows").style.height = `${state.rows.length * ROW_HEIGHT}px`;
   if (step) bringIntoSight(state.rows.indexOf(step));
   tree.setAttribute("aria-activedescendant", step ? `step-${step.index}` : "");
+  drawn.clear();
+  fill(byId("rows"), []);
   drawRows();
 }
