@@ -7,23 +7,23 @@ use futures::future::LocalBoxFuture;
 use tokio::runtime::{Builder, Runtime};
 
 /// How long an entry runs in each round, how many rounds there are at most, and the time after
-/// which a workload starts no more of them once it has had three.
+/// which a row starts no more of them once it has had three.
 const SAMPLE: Duration = Duration::from_millis(10);
-const ROUNDS: usize = 31;
-const PATIENCE: Duration = Duration::from_secs(3);
+const ROUNDS: usize = 41;
+const PATIENCE: Duration = Duration::from_secs(6);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     Reflow,
     Peer,
-    /// Shown for scale, in the second table only.
+    /// Does less than the row asks. Shown for scale, in the second table only.
     Reference,
 }
 
 pub struct Entry {
-    name: &'static str,
-    role: Role,
-    /// Runs the workload so many times, and compares each answer with the one given.
+    pub name: &'static str,
+    pub role: Role,
+    /// Runs the work so many times, and compares each answer with the one given.
     repeat: Box<dyn Fn(u32, u64) -> LocalBoxFuture<'static, ()>>,
 }
 
@@ -46,15 +46,11 @@ impl Entry {
     }
 }
 
-pub struct Score {
-    pub name: &'static str,
-    pub role: Role,
-    pub nanos: f64,
-    pub allocations: f64,
-}
-
-pub struct Workload {
+pub struct Row {
     pub id: &'static str,
+    pub title: &'static str,
+    /// How many times as fast as the fastest peer Reflow is meant to be.
+    pub target: Option<f64>,
     pub answer: u64,
     pub entries: Vec<Entry>,
     pub threads: usize,
@@ -62,44 +58,44 @@ pub struct Workload {
     pub units: u64,
 }
 
-impl Workload {
-    pub fn new(id: &'static str, answer: u64, entries: impl IntoIterator<Item = Entry>) -> Self {
-        Self { id, answer, entries: Vec::from_iter(entries), threads: 1, units: 1 }
-    }
-
-    pub fn run(&self) -> Vec<Score> {
-        let (started, timed) = (Instant::now(), runtime(self.threads));
-        let time = |entry: &Entry, times| {
-            let start = Instant::now();
-            timed.block_on((entry.repeat)(times, self.answer));
-            start.elapsed()
-        };
-        let mut samples: Vec<_> =
-            self.entries.iter().map(|entry| (sample_size(|times| time(entry, times)), Vec::new())).collect();
-        for round in 0..ROUNDS {
-            if round >= 3 && started.elapsed() > PATIENCE {
-                break;
-            }
-            for (entry, (times, nanos)) in self.entries.iter().zip(&mut samples) {
-                nanos.push(time(entry, *times).as_nanos() as f64 / f64::from(*times) / self.units as f64);
+impl Row {
+    /// The median of each entry, in nanoseconds.
+    pub fn medians(&self) -> Vec<f64> {
+        let (started, runtime) = (Instant::now(), self.runtime());
+        let sized = |entry| (sample_size(|times| self.time(&runtime, entry, times)), Vec::new());
+        let mut samples = Vec::from_iter(self.entries.iter().map(sized));
+        for round in (0..ROUNDS).take_while(|&round| round < 3 || started.elapsed() < PATIENCE) {
+            // Each goes first in its turn.
+            for at in (0..samples.len()).map(|at| (at + round) % self.entries.len()) {
+                let (times, nanos) = &mut samples[at];
+                nanos.push(self.each(self.time(&runtime, &self.entries[at], *times), *times));
             }
         }
-        let scores = self.entries.iter().zip(samples).map(|(entry, (_, mut nanos))| {
+        let median = |(_, mut nanos): (_, Vec<f64>)| {
             nanos.sort_by(f64::total_cmp);
-            Score {
-                name: entry.name,
-                role: entry.role,
-                nanos: nanos[nanos.len() / 2],
-                allocations: self.allocations(entry),
-            }
-        });
-        scores.collect()
+            nanos[nanos.len() / 2]
+        };
+        samples.into_iter().map(median).collect()
     }
 
-    /// Counted on one thread, since the counter sees only its own.
-    fn allocations(&self, entry: &Entry) -> f64 {
-        let (runtime, work) = (runtime(1), (entry.repeat)(1, self.answer));
-        allocation_counter::measure(|| runtime.block_on(work)).count_total as f64 / self.units as f64
+    /// Runs one entry so many times and nothing else, for a profiler. Returns the mean.
+    pub fn repeat(&self, entry: &Entry, times: u32) -> f64 {
+        self.each(self.time(&self.runtime(), entry, times), times)
+    }
+
+    fn time(&self, runtime: &Runtime, entry: &Entry, times: u32) -> Duration {
+        let start = Instant::now();
+        runtime.block_on((entry.repeat)(times, self.answer));
+        start.elapsed()
+    }
+
+    fn each(&self, all: Duration, times: u32) -> f64 {
+        all.as_nanos() as f64 / f64::from(times) / self.units as f64
+    }
+
+    fn runtime(&self) -> Runtime {
+        let mut builder = if self.threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+        builder.worker_threads(self.threads).enable_time().build().expect("a runtime")
     }
 }
 
@@ -110,9 +106,4 @@ fn sample_size(time: impl Fn(u32) -> Duration) -> u32 {
         times *= 2;
     }
     times
-}
-
-fn runtime(threads: usize) -> Runtime {
-    let mut builder = if threads == 1 { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    builder.worker_threads(threads).enable_time().build().expect("a runtime")
 }

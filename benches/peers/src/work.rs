@@ -56,12 +56,13 @@ enum Cost {
 }
 
 impl Load {
-    pub const TRIVIAL: Self = Self { items: 100_000, concurrency: 8, cost: Cost::None };
+    pub const TRIVIAL: Self = Self { items: 50_000, concurrency: 8, cost: Cost::None };
     pub const CPU: Self = Self { items: 2_000, concurrency: 8, cost: Cost::Spin };
     pub const SKEWED: Self = Self { items: 400, concurrency: 16, cost: Cost::Wait };
 
-    pub fn waits(self) -> bool {
-        matches!(self.cost, Cost::Wait)
+    /// The default window of Reflow's pools.
+    pub fn window(self) -> usize {
+        16 * self.concurrency
     }
 
     pub async fn process(self, n: u64) -> u64 {

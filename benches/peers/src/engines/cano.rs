@@ -1,4 +1,5 @@
-//! Tasks share an atomic, which is faster than the key-value store of cano's examples.
+//! Tasks share an atomic, which is faster than the key-value store of cano's examples. Like the
+//! other engines' steps they are not retried, which cano's are by default.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,6 +17,10 @@ struct Double {
 
 #[task(state = u8)]
 impl Double {
+    fn config(&self) -> TaskConfig {
+        TaskConfig::minimal()
+    }
+
     async fn run_bare(&self) -> Result<TaskResult<u8>, CanoError> {
         self.value.store(double(self.value.load(Relaxed)), Relaxed);
         Ok(TaskResult::Single(self.next))
@@ -27,6 +32,10 @@ struct AddDouble(Arc<AtomicU64>);
 
 #[task(state = u8)]
 impl AddDouble {
+    fn config(&self) -> TaskConfig {
+        TaskConfig::minimal()
+    }
+
     async fn run_bare(&self) -> Result<TaskResult<u8>, CanoError> {
         self.0.fetch_add(double(SEED), Relaxed);
         Ok(TaskResult::Single(1))

@@ -42,27 +42,44 @@ impl Sum {
     }
 }
 
-fn entry(build: fn(&mut DagRunner) -> TaskHandle<u64>) -> Entry {
-    Entry::peer("operese-dagx", async move || {
+/// The two spawners of its README that suit tokio. It runs a layer of one step without either.
+#[derive(Clone, Copy)]
+pub enum Spawner {
+    InTask,
+    Tokio,
+}
+
+fn entry(spawner: Spawner, build: fn(&mut DagRunner) -> TaskHandle<u64>) -> Entry {
+    let name = match spawner {
+        Spawner::InTask => "operese-dagx",
+        Spawner::Tokio => "operese-dagx, spawning",
+    };
+    Entry::peer(name, async move || {
         let mut dag = DagRunner::new();
         let last = build(&mut dag);
-        dag.run(|task| async move { tokio::spawn(task).await.unwrap() }).await.unwrap().get(last)
+        let outputs = match spawner {
+            Spawner::InTask => dag.run(|task| task).await,
+            Spawner::Tokio => dag.run(|task| async move { tokio::spawn(task).await.unwrap() }).await,
+        };
+        outputs.unwrap().get(last)
     })
 }
 
 pub fn chain() -> Entry {
-    entry(|dag| (1..10).fold(dag.add_task(Source(SEED)), |before, _| dag.add_task(Double).depends_on(&before)))
+    entry(Spawner::InTask, |dag| {
+        (1..10).fold(dag.add_task(Source(SEED)), |before, _| dag.add_task(Double).depends_on(&before))
+    })
 }
 
-pub fn fork() -> Entry {
-    entry(|dag| {
+pub fn fork(spawner: Spawner) -> Entry {
+    entry(spawner, |dag| {
         let [a, b, c, d, e, f, g, h] = [(); 8].map(|()| dag.add_task(Source(SEED)));
         dag.add_task(Sum).depends_on((&a, &b, &c, &d, &e, &f, &g, &h))
     })
 }
 
-pub fn dag() -> Entry {
-    entry(|dag| {
+pub fn dag(spawner: Spawner) -> Entry {
+    entry(spawner, |dag| {
         let mut layer = [(); WIDTH].map(|()| dag.add_task(Source(SEED)));
         for _ in 1..LAYERS {
             layer = std::array::from_fn(|column| {

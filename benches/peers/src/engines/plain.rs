@@ -2,14 +2,13 @@
 
 use std::convert::Infallible;
 use std::future::ready;
-use std::sync::Arc;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use reflow_core::run;
+use tokio::sync::Semaphore;
 use tower::util::BoxService;
 use tower::{Service, ServiceExt, service_fn};
 
-use super::reflow::processor;
 use crate::contest::{Entry, Role};
 use crate::work::{Load, SEED, dag_answer, double, in_order};
 
@@ -29,40 +28,35 @@ pub fn dag() -> Entry {
     floor(async || dag_answer())
 }
 
-/// A loop, or where items wait, all of them at once: no bound, no trace.
-pub fn pool(load: Load) -> Entry {
-    floor(async move || {
-        if load.waits() {
-            return futures::future::join_all((0..load.items).map(|n| load.process(n)))
-                .await
-                .into_iter()
-                .fold(0, in_order);
-        }
-        let mut digest = 0;
-        for n in 0..load.items {
-            digest = in_order(digest, load.process(n).await);
-        }
-        digest
-    })
+/// The ways to run a load's items in order, with its concurrency. Those that count run the same
+/// node as the pool, so that each item has its trace, and its panic is its own.
+pub fn pools(load: Load) -> [Entry; 5] {
+    let (narrow, wide) = (load.concurrency, load.window());
+    let item = move |n| async move { run(&load, n).await.unwrap().value };
+    // Never freed, so that no item pays for a reference count.
+    let permits: &Semaphore = Box::leak(Box::new(Semaphore::new(load.concurrency)));
+    let gated = move |n| async move {
+        let _permit = permits.acquire().await.unwrap();
+        item(n).await
+    };
+    [
+        buffered("buffered", load, narrow, item),
+        buffered("spawn + buffered", load, narrow, move |n| tokio::spawn(item(n)).map(Result::unwrap)),
+        buffered("buffered + semaphore", load, wide, gated),
+        buffered("spawn + buffered + semaphore", load, wide, move |n| tokio::spawn(gated(n)).map(Result::unwrap)),
+        buffered("buffered, no node", load, narrow, move |n| load.process(n)).role(Role::Reference),
+    ]
 }
 
-pub fn buffered(load: Load) -> Entry {
-    let node = processor(load);
-    Entry::peer("futures buffered", async move || {
-        let results = stream::iter(0..load.items).map(|n| run(&node, n)).buffered(load.concurrency);
-        results.fold(0, |digest, item| ready(in_order(digest, item.unwrap().value))).await
-    })
-}
-
-pub fn spawn_buffered(load: Load) -> Entry {
-    let node = Arc::new(processor(load));
-    Entry::peer("tokio::spawn + buffered", async move || {
-        let tasks = stream::iter(0..load.items).map(|n| {
-            let node = node.clone();
-            tokio::spawn(async move { run(&node, n).await })
-        });
-        let results = tasks.buffered(load.concurrency);
-        results.fold(0, |digest, item| ready(in_order(digest, item.unwrap().unwrap().value))).await
+fn buffered<Item: Future<Output = u64>>(
+    name: &'static str,
+    load: Load,
+    window: usize,
+    start: impl Fn(u64) -> Item + Copy + 'static,
+) -> Entry {
+    Entry::peer(name, async move || {
+        let results = stream::iter(0..load.items).map(start).buffered(window);
+        results.fold(0, |digest, next| ready(in_order(digest, next))).await
     })
 }
 
