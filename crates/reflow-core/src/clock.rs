@@ -10,8 +10,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 pub(crate) struct Clock {
     /// Turns a reading into Unix time. A run keeps one, so that its steps stay in line.
     offset: Option<NonZeroU64>,
-    /// The reading at which the latest step ended, if it was timed.
-    pub last_end: Option<NonZeroU64>,
+    /// When the latest step started or ended, if it was timed.
+    latest: Option<NonZeroU64>,
     pub is_off: bool,
 }
 
@@ -19,30 +19,38 @@ impl Clock {
     /// The start of the next step. If it `follows` the latest at once, that saves a reading.
     #[inline(always)]
     pub fn start(&mut self, follows: bool) -> Option<NonZeroU64> {
-        if self.is_off {
-            return None;
-        }
-        let reading = self.last_end.filter(|_| follows).map_or_else(now, NonZeroU64::get);
-        if self.offset.is_none() {
-            self.offset = NonZeroU64::new(unix_offset(reading));
-        }
-        NonZeroU64::new(reading.wrapping_add(self.offset?.get()))
+        self.latest = if self.is_off { None } else { self.latest.filter(|_| follows).or_else(|| self.read()) };
+        self.latest
+    }
+
+    /// The reading at which a step has just started or ended, or the present one if that is untimed.
+    #[inline(always)]
+    pub fn last_reading(&self) -> u64 {
+        self.latest.zip(self.offset).map_or_else(now, |(time, offset)| time.get().wrapping_sub(offset.get()))
     }
 
     /// Ends a step's time, and returns how long that was. If an observer has `seen` it end, and
     /// nothing has ended since, that time stands.
     #[inline(always)]
     pub fn stop(&mut self, start: Option<NonZeroU64>, seen: u64) -> u64 {
-        if seen == 0 || seen != self.since(start) {
-            self.last_end = start.and_then(|_| NonZeroU64::new(now()));
+        let Some(start) = start else {
+            self.latest = None;
+            return 0;
+        };
+        let since = |end: Option<NonZeroU64>| end.map_or(0, NonZeroU64::get).saturating_sub(start.get());
+        if seen == 0 || seen != since(self.latest) {
+            self.latest = self.read();
         }
-        self.since(start)
+        since(self.latest)
     }
 
     #[inline(always)]
-    fn since(&self, start: Option<NonZeroU64>) -> u64 {
-        let (Some(start), Some(end), Some(offset)) = (start, self.last_end, self.offset) else { return 0 };
-        end.get().wrapping_add(offset.get()).saturating_sub(start.get())
+    fn read(&mut self) -> Option<NonZeroU64> {
+        let reading = now();
+        if self.offset.is_none() {
+            self.offset = NonZeroU64::new(unix_offset(reading));
+        }
+        NonZeroU64::new(reading.wrapping_add(self.offset.map_or(0, NonZeroU64::get)))
     }
 }
 

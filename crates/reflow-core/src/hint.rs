@@ -7,38 +7,66 @@ use crate::Name;
 /// Guidance that one node leaves for later ones: what is suspect, why, and where to look.
 ///
 /// Leave one with [`Context::hint`](crate::Context::hint). It prints as `code: message`.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Hint(pub(crate) Arc<Fields>);
-
 #[derive(PartialEq, Eq)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-pub(crate) struct Fields {
-    pub code: Name,
-    pub message: String,
-    #[cfg_attr(feature = "serde", serde(default, skip_serializing_if = "Option::is_none"))]
-    pub span: Option<Range<usize>>,
-    pub node: Name,
+pub struct Hint {
+    pub(crate) code: Name,
+    pub(crate) text: Text,
+    pub(crate) node: Name,
+}
+
+/// A hint stands in the trace and among the notes. A short message is quicker to copy than to share.
+#[derive(PartialEq, Eq)]
+pub(crate) struct Text {
+    short: [u8; SHORT],
+    length: u8,
+    /// In place of that, a longer one or one with a span.
+    shared: Option<Arc<(String, Option<Range<usize>>)>>,
+}
+
+const SHORT: usize = 55;
+
+impl Text {
+    #[inline(always)]
+    pub fn new(message: String, span: Option<Range<usize>>) -> Self {
+        let mut short = [0; SHORT];
+        let Some(used) = short.get_mut(..message.len()).filter(|_| span.is_none()) else {
+            return Self { short, length: 0, shared: Some(Arc::new((message, span))) };
+        };
+        used.copy_from_slice(message.as_bytes());
+        Self { short, length: message.len() as u8, shared: None }
+    }
+}
+
+impl Clone for Hint {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        let text = Text { shared: self.text.shared.clone(), ..self.text };
+        Self { code: self.code.clone(), text, node: self.node.clone() }
+    }
 }
 
 impl Hint {
     /// What later nodes look the hint up by, such as `json.malformed`.
     pub fn code(&self) -> &str {
-        &self.0.code
+        &self.code
     }
 
     /// The explanation, for people and models.
     pub fn message(&self) -> &str {
-        &self.0.message
+        match &self.text.shared {
+            Some(shared) => &shared.0,
+            None => str::from_utf8(&self.text.short[..self.text.length.into()]).unwrap_or_default(),
+        }
     }
 
     /// The part of the value that the hint is about; for text, a range of bytes.
     pub fn span(&self) -> Option<Range<usize>> {
-        self.0.span.clone()
+        self.text.shared.as_ref()?.1.clone()
     }
 
     /// The name of the node that left it; empty if it was put on the envelope.
     pub fn node(&self) -> &str {
-        &self.0.node
+        &self.node
     }
 }
 
@@ -50,12 +78,11 @@ impl fmt::Display for Hint {
 
 impl fmt::Debug for Hint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Fields { code, message, span, node } = &*self.0;
         f.debug_struct("Hint")
-            .field("code", code)
-            .field("message", message)
-            .field("span", span)
-            .field("node", node)
+            .field("code", &self.code)
+            .field("message", &self.message())
+            .field("span", &self.span())
+            .field("node", &self.node)
             .finish()
     }
 }

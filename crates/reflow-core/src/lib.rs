@@ -57,6 +57,7 @@ mod node;
 mod notes;
 mod observe;
 mod path;
+mod rare;
 mod ring;
 mod run;
 mod running;

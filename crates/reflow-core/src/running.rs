@@ -9,7 +9,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 
 use crate::scope::Scope;
-use crate::{Context, Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Whether an error ends its siblings. A pause lets them finish, so that none is repeated later.
 pub(crate) fn cancels_siblings(error: &Error) -> bool {
@@ -26,8 +26,8 @@ pub(crate) struct Running<Work> {
 }
 
 impl<Work: Future> Running<Work> {
-    pub fn new(branches: &[Context]) -> Self {
-        Self { set: FuturesUnordered::new(), scope: branches.first().map(|cx| cx.scope.clone()).unwrap_or_default() }
+    pub fn new(scope: Scope) -> Self {
+        Self { set: FuturesUnordered::new(), scope }
     }
 
     pub fn len(&self) -> usize {
@@ -36,6 +36,19 @@ impl<Work: Future> Running<Work> {
 
     pub fn push(&mut self, work: Work) {
         self.set.push(Polite { work: work.fuse() });
+    }
+
+    /// Polls `work`, which joins the set only if it has to wait.
+    #[inline]
+    pub fn start(&mut self, mut work: Work, task: &mut task::Context<'_>) -> Option<Work::Output>
+    where
+        Work: Unpin,
+    {
+        let Poll::Ready(ended) = work.poll_unpin(task) else {
+            self.push(work);
+            return None;
+        };
+        Some(ended)
     }
 
     pub fn clear(&mut self) {

@@ -4,13 +4,14 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
-use std::sync::Arc;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::error::Site;
+use crate::hint::Text;
 use crate::notes::Notes;
 use crate::path::Position;
 use crate::trace::{Detail, Index, Omitted};
@@ -110,7 +111,6 @@ impl From<StepForm<'_>> for Step {
     fn from(form: StepForm<'_>) -> Self {
         let detail = Detail {
             attributes: form.attributes.into(),
-            hints: form.hints.into(),
             cost: form.usage,
             skipped: form.skip_reason.map(String::from),
             error: form.error,
@@ -118,16 +118,16 @@ impl From<StepForm<'_>> for Step {
             refused_output: form.refused_output,
         };
         let blank = detail.attributes.is_empty()
-            && detail.hints.is_empty()
             && is_default(&detail.cost)
             && detail.skipped.is_none()
             && detail.error.is_none();
         Self {
+            hints: form.hints.into_owned().into(),
             name: form.name.into_owned(),
             start: NonZeroU64::new(form.start_unix_nanos),
             nanos: form.duration_nanos,
             position: form.position.map(Position::new),
-            detail: (!blank).then(|| Box::new(detail)),
+            detail: (!blank).then(|| Box::new(detail)).into(),
             number: NonZeroU32::new(form.number.unwrap_or(1)),
             attempt: NonZeroU32::new(form.attempt),
             outer: (!form.branch).then(|| Index::new(0)),
@@ -213,15 +213,28 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Envelope<T> {
     }
 }
 
+// Formats that write a struct's name have stored this one.
+#[derive(Serialize, Deserialize)]
+#[serde(rename = "Fields")]
+struct HintForm<Message> {
+    code: Name,
+    message: Message,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    span: Option<Range<usize>>,
+    node: Name,
+}
+
 impl Serialize for Hint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (*self.0).serialize(serializer)
+        let (code, node) = (self.code.clone(), self.node.clone());
+        HintForm { code, message: self.message(), span: self.span(), node }.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Hint {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(Arc::new(Deserialize::deserialize(deserializer)?)))
+        let HintForm { code, message, span, node } = HintForm::deserialize(deserializer)?;
+        Ok(Self { code, text: Text::new(message, span), node })
     }
 }
 

@@ -61,8 +61,8 @@ macro_rules! wraps {
             input: $input,
             cx: &mut $crate::Context,
         ) -> impl Future<Output = $crate::Result<$output>> + Send {
-            let scope = cx.enter(<$wrapper as $crate::Wrapper<$input, $inner, $output>>::STARTS_STEP);
-            scope.watch_call(move || {
+            let watch = cx.enter(<$wrapper as $crate::Wrapper<$input, $inner, $output>>::STARTS_STEP);
+            watch.over_call(move || {
                 $crate::Wrapper::<$input, $inner, $output>::around(&self.wrapper, &self.node, input, cx)
             })
         }

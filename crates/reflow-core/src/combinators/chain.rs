@@ -1,7 +1,7 @@
 use std::marker::PhantomData;
 
 use crate::executor::Open;
-use crate::scope::Scope;
+use crate::scope::Watch;
 use crate::{Context, Name, Node, Result, Role, Shape};
 
 const CHAIN: &str = "chain";
@@ -52,8 +52,8 @@ impl<I: Send, Mid: Send, O: Send, First: Node<I, Mid>, Second: Node<Mid, O>> Nod
     /// A chain has no resolve or settle, and doing without them lets longer ones compile.
     #[inline]
     fn perform(&self, input: I, cx: &mut Context) -> impl Future<Output = Result<O>> + Send {
-        let scope = if cx.is_link { Scope::default() } else { cx.enter(true) };
-        scope.watch(async move {
+        let watch = if cx.is_link { Watch::default() } else { cx.enter(true) };
+        watch.over(async move {
             cx.phase = crate::Phase::Act;
             let mid = {
                 let mut link = Open::link(cx, &self.first, false);

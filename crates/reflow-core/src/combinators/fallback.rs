@@ -39,7 +39,7 @@ impl<I: Clone + Send, O: Send, First: Node<I, O>, Second: Node<I, O>> Node<I, O>
         if let Some(level) = choice {
             let left = Vec::from_iter(cx.notes.since(&start).hints().cloned());
             let hints = error.outrun(choice).map_or_else(|| left.clone(), <[_]>::to_vec);
-            hints.iter().filter(|hint| !left.contains(hint)).for_each(|hint| cx.notes.leave(hint.clone(), None));
+            hints.iter().filter(|hint| !left.contains(hint)).for_each(|hint| _ = cx.notes.leave(hint.clone(), None));
             cx.abandon(asked, level, hints);
         }
         let has_asked = cx.asked.len() > asked;

@@ -6,6 +6,7 @@ use std::task::{self, Poll};
 
 use super::map::all;
 use super::unnested;
+use crate::context::{Lane, Lanes};
 use crate::running::cancels_siblings;
 use crate::{Context, Name, Node, Result, Segment, Shape};
 
@@ -63,12 +64,7 @@ pub trait Branches<I, Outputs>: Send + Sync {
     #[doc(hidden)]
     fn shapes(&self) -> Vec<Shape>;
     #[doc(hidden)]
-    fn run(
-        &self,
-        input: I,
-        branches: &mut [Context],
-        places: &[Segment],
-    ) -> impl Future<Output = Result<Outputs>> + Send;
+    fn run(&self, input: I, lanes: Lanes<'_, '_>, places: &[Segment]) -> impl Future<Output = Result<Outputs>> + Send;
 }
 
 struct Forked<B> {
@@ -89,9 +85,9 @@ impl<B> Forked<B> {
 impl<I: Send, Outputs: Send, B: Branches<I, Outputs>> Node<I, Outputs> for Forked<B> {
     #[inline]
     async fn act(&self, input: I, cx: &mut Context) -> Result<Outputs> {
-        let mut fork = cx.branch(self.places.len());
-        let outcome = unnested(self.branches.run(input, &mut fork, &self.places)).await;
-        outcome.inspect_err(|_| fork.cancel_unstarted(&self.places))
+        let mut junction = cx.junction(self.places.len());
+        let outcome = unnested(self.branches.run(input, junction.lanes(), &self.places)).await;
+        outcome.inspect_err(|_| junction.cancel_unstarted(&self.places))
     }
 
     fn name(&self) -> Name {
@@ -142,32 +138,66 @@ impl<I: Clone + Send, O: Send, N: Node<I, O>> Branches<I, Vec<O>> for Vec<N> {
         self.iter().map(N::shape).collect()
     }
 
-    async fn run(&self, input: I, branches: &mut [Context], places: &[Segment]) -> Result<Vec<O>> {
-        let start = |index: usize, input, cx| Context::run_at(cx, &places[index], &self[index], input);
-        all(repeat_n(input, self.len()), branches, start, usize::MAX).await
+    async fn run(&self, input: I, lanes: Lanes<'_, '_>, places: &[Segment]) -> Result<Vec<O>> {
+        let start = |lane, input| {
+            let Lane { number, .. } = lane;
+            lane.run(&places[number], &self[number], input)
+        };
+        all(repeat_n(input, self.len()), lanes, start, usize::MAX).await
     }
 }
 
-/// Polls a branch that has not ended, and says whether it now has.
-#[inline]
-fn advance<O>(
-    work: Pin<&mut impl Future<Output = Result<O>>>,
-    outcome: &mut Option<Result<O>>,
-    task: &mut task::Context<'_>,
-) -> Result<bool> {
-    if outcome.is_none() {
-        match work.poll(task) {
-            Poll::Ready(Err(error)) if cancels_siblings(&error) => return Err(error),
-            Poll::Ready(ended) => *outcome = Some(ended),
-            Poll::Pending => return Ok(false),
-        }
+pin_project_lite::pin_project! {
+    /// One branch of a tuple.
+    struct Branch<I, Work, O> {
+        input: Option<I>,
+        #[pin]
+        work: Option<Work>,
+        outcome: Option<Result<O>>,
     }
-    Ok(true)
+}
+
+impl<'j, I, O, Work: Future<Output = (Lane<'j>, Result<O>)>> Branch<I, Work, O> {
+    #[inline]
+    fn new(input: I) -> Self {
+        Self { input: Some(input), work: None, outcome: None }
+    }
+
+    /// Starts or polls it unless it has ended, and says whether it now has.
+    #[inline]
+    fn advance(
+        self: Pin<&mut Self>,
+        (lanes, number): (&mut Lanes<'j, '_>, usize),
+        start: impl FnOnce(Lane<'j>, I) -> Work,
+        task: &mut task::Context<'_>,
+    ) -> Result<bool> {
+        let mut this = self.project();
+        if let Some(input) = this.input.take() {
+            this.work.set(Some(start(lanes.open(number), input)));
+        }
+        let Some(work) = this.work.as_pin_mut().filter(|_| this.outcome.is_none()) else { return Ok(true) };
+        let Poll::Ready((lane, outcome)) = work.poll(task) else { return Ok(false) };
+        lanes.close(lane);
+        match outcome {
+            Err(error) if cancels_siblings(&error) => return Err(error),
+            outcome => *this.outcome = Some(outcome),
+        }
+        Ok(true)
+    }
+
+    #[inline]
+    fn take(self: Pin<&mut Self>) -> Result<O> {
+        self.project().outcome.take().expect("every branch has ended")
+    }
 }
 
 /// Implements [`Branches`] for each tuple that is a prefix of the list. The last branch gets the
 /// input itself, and the others a clone.
 macro_rules! tuples_are_branches {
+    (@advance $nodes:ident $lanes:ident $places:ident $task:ident $index:tt $branch:ident) => {{
+        let start = |lane, input| Lane::run(lane, &$places[$index], &$nodes.$index, input);
+        $branch.as_mut().advance((&mut $lanes, $index), start, $task)?
+    }};
     ([$($done:tt)*]) => {};
     ([$($index:tt $node:ident $output:ident)*] $next:tt $new:ident $last:ident $($rest:tt)*) => {
         #[allow(non_snake_case)]
@@ -183,17 +213,15 @@ macro_rules! tuples_are_branches {
             }
 
             #[inline]
-            async fn run(&self, input: I, branches: &mut [Context], places: &[Segment]) -> Result<($($output,)* $last,)> {
-                let [$($node,)* $new] = branches else { unreachable!("a fork has a context for each branch") };
-                $(let mut $node = pin!($node.run_at(&places[$index], &self.$index, input.clone()));)*
-                let mut $new = pin!($new.run_at(&places[$next], &self.$next, input));
-                $(let mut $output = None;)*
-                let mut $last = None;
+            async fn run(&self, input: I, mut lanes: Lanes<'_, '_>, places: &[Segment]) -> Result<($($output,)* $last,)> {
+                $(let mut $node = pin!(Branch::new(input.clone()));)*
+                let mut $new = pin!(Branch::new(input));
                 poll_fn(|task| {
-                    let ended = $(advance($node.as_mut(), &mut $output, task)? &)* advance($new.as_mut(), &mut $last, task)?;
-                    match ended.then(|| ($($output.take(),)* $last.take(),)) {
-                        Some(($(Some($output),)* Some($last),)) => Poll::Ready(Ok(($($output?,)* $last?,))),
-                        _ => Poll::Pending,
+                    let ended = $(tuples_are_branches!(@advance self lanes places task $index $node) &)*
+                        tuples_are_branches!(@advance self lanes places task $next $new);
+                    match ended {
+                        true => Poll::Ready(Ok(($($node.as_mut().take()?,)* $new.as_mut().take()?,))),
+                        false => Poll::Pending,
                     }
                 })
                 .await

@@ -1,5 +1,7 @@
-use futures_util::FutureExt;
+use std::future::poll_fn;
+use std::task::{Poll, ready};
 
+use crate::context::{Lane, Lanes};
 use crate::running::{Running, cancels_siblings, zero_concurrency};
 use crate::{Context, Name, Node, Result, Segment, Shape};
 
@@ -26,14 +28,23 @@ struct Map<N> {
     concurrency: usize,
 }
 
+impl<N> Map<N> {
+    async fn element<'j, I: Send, O: Send>(&self, mut lane: Lane<'j>, input: I) -> (Lane<'j>, Result<O>)
+    where
+        N: Node<I, O>,
+    {
+        lane.cx().is_element = true;
+        let place = Segment::at(self.name.clone(), lane.number);
+        let outcome = lane.cx().run_at(&place, &self.node, input).await;
+        (lane, outcome)
+    }
+}
+
 impl<I: Send, O: Send, N: Node<I, O>> Node<Vec<I>, Vec<O>> for Map<N> {
     async fn act(&self, inputs: Vec<I>, cx: &mut Context) -> Result<Vec<O>> {
-        let mut fork = cx.branch(inputs.len());
-        fork.iter_mut().for_each(|element| element.is_element = true);
-        let start = |index, input, cx| async move {
-            Context::run_at(cx, &Segment::at(self.name.clone(), index), &self.node, input).await
-        };
-        all(inputs.into_iter(), &mut fork, start, self.concurrency).await
+        let mut junction = cx.junction(inputs.len());
+        let start = |lane, input| self.element(lane, input);
+        all(inputs.into_iter(), junction.lanes(), start, self.concurrency).await
     }
 
     fn name(&self) -> Name {
@@ -46,28 +57,36 @@ impl<I: Send, O: Send, N: Node<I, O>> Node<Vec<I>, Vec<O>> for Map<N> {
 }
 
 /// Starts each input in its branch, `concurrency` at a time, and returns their outputs in order.
-pub(super) async fn all<'a, I, O, Work: Future<Output = Result<O>>>(
-    inputs: impl Iterator<Item = I>,
-    branches: &'a mut [Context],
-    start: impl Fn(usize, I, &'a mut Context) -> Work,
+pub(super) async fn all<'j, I, O, Work: Future<Output = (Lane<'j>, Result<O>)>>(
+    inputs: impl ExactSizeIterator<Item = I>,
+    mut lanes: Lanes<'j, '_>,
+    start: impl Fn(Lane<'j>, I) -> Work,
     concurrency: usize,
 ) -> Result<Vec<O>> {
-    let mut running = Running::new(branches);
-    let mut outputs: Vec<_> = branches.iter().map(|_| None).collect();
-    let mut waiting = inputs.zip(branches).enumerate();
-
-    loop {
-        while running.len() < concurrency
-            && let Some((index, (input, cx))) = waiting.next()
-        {
-            running.push(start(index, input, cx).map(move |outcome| (index, outcome)));
-        }
-        match running.next().await? {
-            Some((_, Err(error))) if cancels_siblings(&error) => return Err(error),
-            Some((index, outcome)) => outputs[index] = Some(outcome),
-            None => {
-                return outputs.into_iter().map(|outcome| outcome.unwrap_or_else(|| Err(zero_concurrency()))).collect();
+    let mut running = Running::new(lanes.scope());
+    let mut outputs: Vec<_> = (0..inputs.len()).map(|_| None).collect();
+    let mut waiting = inputs.enumerate();
+    let mut next = |task: &mut std::task::Context<'_>| {
+        loop {
+            let has_room = running.len() < concurrency;
+            let (lane, outcome) = match has_room.then(|| waiting.next()).flatten() {
+                Some((index, input)) => match running.start(Box::pin(start(lanes.open(index), input)), task) {
+                    Some(ended) => ended,
+                    None => continue,
+                },
+                None => match ready!(running.poll_next(task))? {
+                    Some(ended) => ended,
+                    None => return Poll::Ready(Ok(())),
+                },
+            };
+            let index = lane.number;
+            lanes.close(lane);
+            match outcome {
+                Err(error) if cancels_siblings(&error) => return Poll::Ready(Err(error)),
+                outcome => outputs[index] = Some(outcome),
             }
         }
-    }
+    };
+    poll_fn(&mut next).await?;
+    outputs.into_iter().map(|outcome| outcome.unwrap_or_else(|| Err(zero_concurrency()))).collect()
 }

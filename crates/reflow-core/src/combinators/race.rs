@@ -49,8 +49,9 @@ async fn first_success<O>(
 impl<I: Clone + Send, O: Send, N: Node<I, O>> Node<I, O> for Race<N> {
     async fn act(&self, input: I, cx: &mut Context) -> Result<O> {
         let choice = cx.begin_choice();
+        let scope = cx.scope.clone();
         let mut fork = cx.branch(self.nodes.len());
-        let mut running = Running::new(&fork);
+        let mut running = Running::new(scope);
         for (index, (input, cx)) in repeat_n(input, self.nodes.len()).zip(&mut *fork).enumerate() {
             running
                 .push(cx.run_at(&self.places[index], &self.nodes[index], input).map_ok(move |output| (index, output)));

@@ -215,7 +215,7 @@ impl<'a> Attempts<'a> {
         self.errors += u32::from(error.0.backs_off);
         let wait = self.policy.wait(&error, self.errors);
         let error = if self.counts.is_some() { cx.end_attempt(error, since) } else { error };
-        if let Some(observer) = cx.scope.anchor.as_ref().and_then(|anchor| anchor.audience.outer()) {
+        if let Some(observer) = cx.scope.anchor.as_ref().and_then(|anchor| anchor.outer_observer()) {
             observer.retry(&cx.path(), next, &error, wait);
             // Leaves the poll that the last attempt's observers wrap.
             wait::yield_now().await;

@@ -13,10 +13,15 @@ use crate::{Segment, StepKind};
 /// Made by [`Context::fork`].
 pub struct Fork<'a> {
     caller: Caller<'a>,
-    /// The caller's trace, which every branch reads, until the join moves it back.
+    parting: Parting,
+    branches: Vec<Context>,
+}
+
+/// What a context has given up for its branches to read.
+pub(super) struct Parting {
+    /// Until the join moves it back.
     trace: Option<Arc<Frozen>>,
     has_notes: bool,
-    branches: Vec<Context>,
 }
 
 enum Caller<'a> {
@@ -78,26 +83,55 @@ impl Caller<'_> {
     }
 }
 
-impl<'a> Fork<'a> {
+impl Parting {
     #[inline]
-    fn new(caller: Caller<'a>, branches: usize) -> Self {
-        let mut fork = Self { caller, trace: None, has_notes: false, branches: Vec::new() };
-        let cx = fork.caller.cx();
+    pub fn new(cx: &mut Context) -> Self {
         cx.announce();
-        fork.has_notes = !cx.notes.is_blank();
+        let has_notes = !cx.notes.is_blank();
         cx.notes = std::mem::take(&mut cx.notes).freeze();
-        let trace = fork.trace.insert(Frozen::for_branches(std::mem::take(&mut cx.trace)));
-        let branch = |_| Context {
-            trace: trace.go_on(),
+        Self { trace: Some(Frozen::for_branches(std::mem::take(&mut cx.trace))), has_notes }
+    }
+
+    #[inline]
+    pub fn branch(&self, cx: &Context) -> Context {
+        Context {
+            trace: self.trace.as_ref().map(Frozen::go_on).unwrap_or_default(),
             notes: cx.notes.clone(),
             scope: cx.scope.clone(),
             clock: cx.clock,
             attempt: cx.attempt,
             hidden_depth: cx.hidden_depth,
             ..Context::root()
-        };
-        fork.branches = (0..branches).map(branch).collect();
-        fork
+        }
+    }
+
+    pub fn join(&mut self, cx: &mut Context, branches: &mut [Context]) {
+        let Some(trace) = self.trace.take() else { return };
+        let mut steps = 0;
+        for branch in &mut *branches {
+            branch.trace.detach();
+            branch.notes.detach();
+            steps += branch.trace.own_len();
+        }
+        cx.trace = trace.thaw();
+        if self.has_notes {
+            cx.notes = std::mem::take(&mut cx.notes).thaw();
+        }
+        cx.trace.reserve(steps);
+        for branch in branches {
+            cx.trace.join(&mut branch.trace);
+            cx.asked.append(&mut branch.asked);
+            cx.notes.append(branch.notes.take_own(), cx.is_marked);
+        }
+    }
+}
+
+impl<'a> Fork<'a> {
+    #[inline]
+    fn new(mut caller: Caller<'a>, branches: usize) -> Self {
+        let (parting, cx) = (Parting::new(caller.cx()), caller.cx());
+        let branches = (0..branches).map(|_| parting.branch(cx)).collect();
+        Self { caller, parting, branches }
     }
 
     /// Records as cancelled the branches that never got to start.
@@ -110,23 +144,7 @@ impl<'a> Fork<'a> {
 
 impl Drop for Fork<'_> {
     fn drop(&mut self) {
-        let (cx, Some(trace)) = (self.caller.cx(), self.trace.take()) else { return };
-        let mut steps = 0;
-        for branch in &mut self.branches {
-            branch.trace.detach();
-            branch.notes.detach();
-            steps += branch.trace.own_len();
-        }
-        cx.trace = trace.thaw();
-        if self.has_notes {
-            cx.notes = std::mem::take(&mut cx.notes).thaw();
-        }
-        cx.trace.reserve(steps);
-        for branch in &mut self.branches {
-            cx.trace.join(&mut branch.trace);
-            cx.asked.append(&mut branch.asked);
-            cx.notes.append(std::mem::take(&mut branch.notes), cx.is_marked);
-        }
+        self.parting.join(self.caller.cx(), &mut self.branches);
         if let Caller::OwnStep(step) = &mut self.caller {
             let _ = step.close(Ok(()));
         }

@@ -1,20 +1,23 @@
 //! The context that the executor owns and lends to each phase.
 
 mod fork;
+mod lanes;
 mod replay;
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::Range;
 use std::sync::Arc;
 
 pub use fork::Fork;
+pub(crate) use lanes::{Lane, Lanes};
 pub(crate) use replay::Origin;
 
 use crate::clock::Clock;
 use crate::error::KeptInput;
-use crate::hint::Fields;
+use crate::hint::Text;
 use crate::journal::Asked;
 use crate::notes::{Moment, Notes};
 use crate::path::{Counted, Position, Tallies};
@@ -43,6 +46,8 @@ pub struct Context {
     pub(crate) phase: Phase,
     /// Whether a chain is running as a link of the current step, which is then not that chain's own.
     pub(crate) is_link: bool,
+    /// Whether the current step has yet to be entered, which it is in the same poll. Set only if there are options.
+    pub(crate) is_just_admitted: bool,
     /// Whether a retry or a fallback may yet take back the tags that are set.
     pub(crate) is_marked: bool,
 }
@@ -73,6 +78,7 @@ impl Context {
             hidden_depth: 0,
             phase: Phase::Resolve,
             is_link: false,
+            is_just_admitted: false,
             is_marked: false,
         }
     }
@@ -92,26 +98,34 @@ impl Context {
     }
 
     /// Leaves a hint for later nodes, or for the next attempt.
+    #[inline]
     pub fn hint(&mut self, code: impl Into<Name>, message: impl Into<String>) {
-        self.leave(code.into(), message.into(), None);
+        self.leave(code.into(), Text::new(message.into(), None));
     }
 
     /// Leaves a hint about one part of the value.
     pub fn hint_at(&mut self, code: impl Into<Name>, message: impl Into<String>, span: Range<usize>) {
-        self.leave(code.into(), message.into(), Some(span));
+        self.leave(code.into(), Text::new(message.into(), Some(span)));
     }
 
-    fn leave(&mut self, code: Name, message: String, span: Option<Range<usize>>) {
-        let node = self.trace.running().next().map_or("".into(), |step| step.name.clone());
-        let hint = Hint(Arc::new(Fields { code, message, span, node }));
-        if let Some(observer) = self.observer() {
-            observer.hint(&hint, self);
+    fn leave(&mut self, code: Name, text: Text) {
+        let node = self.trace.current().map_or_else(|| self.nearest_name(), |step| step.name.clone());
+        // Observers hear of the step before its hint.
+        self.announce();
+        let at = (self.trace.depth() > 0).then(|| self.moment());
+        let hint = self.notes.leave(Hint { code, text, node }, at);
+        if at.is_some() {
+            self.trace.recording().hints.push(hint);
         }
-        let is_in_a_step = self.trace.depth() > 0;
-        if is_in_a_step {
-            self.trace.detail().hints.push(hint.clone());
+        if self.scope.anchor.is_some() {
+            let hint = hint.clone();
+            self.observer().into_iter().for_each(|observer| observer.hint(&hint, self));
         }
-        self.notes.leave(hint, is_in_a_step.then(|| self.moment()));
+    }
+
+    #[cold]
+    fn nearest_name(&self) -> Name {
+        self.trace.running().next().map_or("".into(), |step| step.name.clone())
     }
 
     pub(crate) fn moment(&self) -> Moment {
@@ -216,14 +230,15 @@ impl Context {
         if let Some(anchor) = &self.scope.anchor
             && let Some(step) = self.trace.current().filter(|step| step.status == crate::Status::Running)
         {
-            anchor.audience.announce(|observer| observer.start(step, self));
+            anchor.announce(|observer| observer.start(step, self));
         }
     }
 
     #[inline]
-    fn observer(&self) -> Option<Arc<dyn Observer>> {
+    fn observer(&self) -> Option<Cow<'_, Arc<dyn Observer>>> {
+        let anchor = self.scope.anchor.as_ref()?;
         self.announce();
-        self.scope.anchor.as_ref()?.observer()
+        anchor.observer()
     }
 }
 

@@ -7,29 +7,22 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::{DagReport, OnFailure, Plan, Values};
+use crate::context::{Lane, Lanes};
 use crate::notes::Board;
 use crate::running::{Running, cancels_siblings, zero_concurrency};
 use crate::{Context, Error, Node, Result, Segment, Shape, Status};
 
 /// A step with its types hidden.
 pub(super) trait Task: Send + Sync {
-    fn start<'a>(
-        &'a self,
-        step: usize,
-        values: &Values,
-        cx: &'a mut Context,
-        place: &'a Segment,
-    ) -> BoxFuture<'a, Ended<'a>>;
+    fn start<'a>(&'a self, values: &Values, lane: Lane<'a>, place: &'a Segment) -> BoxFuture<'a, Ended<'a>>;
     fn shape(&self) -> Shape;
 }
 
 pub(super) struct Ended<'a> {
-    step: usize,
-    cx: &'a mut Context,
+    lane: Lane<'a>,
     outcome: Result<Box<dyn Any + Send>>,
 }
 
@@ -47,17 +40,12 @@ struct Typed<N, G, O> {
 }
 
 impl<I: Send + 'static, O: Send + 'static, N: Node<I, O>, G: Fn(&Values) -> I + Send + Sync> Task for Typed<N, G, O> {
-    fn start<'a>(
-        &'a self,
-        step: usize,
-        values: &Values,
-        cx: &'a mut Context,
-        place: &'a Segment,
-    ) -> BoxFuture<'a, Ended<'a>> {
+    fn start<'a>(&'a self, values: &Values, lane: Lane<'a>, place: &'a Segment) -> BoxFuture<'a, Ended<'a>> {
         let input = (self.gather)(values);
         Box::pin(async move {
-            let outcome = cx.run_at(place, &self.node, input).await.map(|output| Box::new(output) as _);
-            Ended { step, cx, outcome }
+            let mut lane = lane;
+            let outcome = lane.cx().run_at(place, &self.node, input).await.map(|output| Box::new(output) as _);
+            Ended { lane, outcome }
         })
     }
 
@@ -66,7 +54,8 @@ impl<I: Send + 'static, O: Send + 'static, N: Node<I, O>, G: Fn(&Values) -> I + 
     }
 }
 
-struct Scheduler<'a> {
+struct Scheduler<'a, 'cx> {
+    lanes: Lanes<'a, 'cx>,
     plan: &'a Arc<Plan>,
     tasks: &'a [Box<dyn Task>],
     concurrency: usize,
@@ -74,15 +63,14 @@ struct Scheduler<'a> {
     /// The hints and tags that steps pass on, once one has.
     board: Option<Arc<Board>>,
     values: Box<Values>,
-    steps: Vec<Progress<'a>>,
+    steps: Vec<Progress>,
     ready: VecDeque<usize>,
     running: Running<BoxFuture<'a, Ended<'a>>>,
     error: Option<Error>,
 }
 
-struct Progress<'a> {
-    /// Until the step starts.
-    cx: Option<&'a mut Context>,
+struct Progress {
+    has_started: bool,
     unmet: usize,
     status: Status,
     /// Where on the board it passes its hints and tags on.
@@ -102,12 +90,12 @@ pub(super) async fn run(
     if concurrency == 0 && !tasks.is_empty() {
         return Err(zero_concurrency());
     }
-    let mut fork = cx.branch(tasks.len());
-    let running = Running::new(&fork);
+    let mut junction = cx.junction(tasks.len());
+    let lanes = junction.lanes();
     let mut steps = Vec::with_capacity(tasks.len());
-    for (step, cx) in fork.iter_mut().enumerate() {
+    for step in 0..tasks.len() {
         steps.push(Progress {
-            cx: Some(cx),
+            has_started: false,
             unmet: plan.needs.of(step).len(),
             status: Status::Cancelled,
             post: None,
@@ -123,25 +111,22 @@ pub(super) async fn run(
         values: std::iter::once(Some(input)).chain(tasks.iter().map(|_| None)).collect(),
         ready: (0..tasks.len()).filter(|&step| steps[step].unmet == 0).collect(),
         steps,
-        running,
+        running: Running::new(lanes.scope()),
+        lanes,
         error: None,
     };
     poll_fn(|task| scheduler.poll(task)).await;
     scheduler.conclude()
 }
 
-impl<'a> Scheduler<'a> {
+impl<'a> Scheduler<'a, '_> {
     /// Ready once nothing more is to run.
     fn poll(&mut self, task: &mut task::Context<'_>) -> Poll<()> {
         loop {
             let ended = match self.start_next() {
-                // A step that needs no wait never enters the set.
-                Some(mut work) => match work.poll_unpin(task) {
-                    Poll::Ready(ended) => ended,
-                    Poll::Pending => {
-                        self.running.push(work);
-                        continue;
-                    }
+                Some(work) => match self.running.start(work, task) {
+                    Some(ended) => ended,
+                    None => continue,
                 },
                 None => match ready!(self.running.poll_next(task)) {
                     Ok(Some(ended)) => ended,
@@ -164,26 +149,31 @@ impl<'a> Scheduler<'a> {
             return None;
         }
         let step = self.ready.pop_front()?;
-        let cx = self.steps[step].cx.take()?;
+        let mut lane = self.lanes.open(step);
+        self.steps[step].has_started = true;
         if let Some(board) = &self.board {
             board.inherit(
                 step,
                 self.plan.needs.of(step).iter().filter_map(|&need| self.steps[need].post),
-                &mut cx.notes,
+                &mut lane.cx().notes,
             );
         }
-        Some(self.tasks[step].start(step, &self.values, cx, &self.plan.places[step]))
+        Some(self.tasks[step].start(&self.values, lane, &self.plan.places[step]))
     }
 
     /// Says whether to go on.
-    fn accept(&mut self, Ended { step, cx, outcome }: Ended<'_>) -> bool {
+    fn accept(&mut self, Ended { mut lane, outcome }: Ended<'_>) -> bool {
+        let (step, cx) = (lane.number, lane.cx());
         self.steps[step].status =
             outcome.as_ref().map_or_else(Status::of, |_| cx.trace.last_status().unwrap_or(Status::Done));
+        if outcome.is_ok() {
+            self.steps[step].post = Board::pass_on(&mut self.board, step, self.tasks.len(), &mut cx.notes);
+        }
+        self.lanes.close(lane);
         let error = match outcome {
             Err(error) => error,
             Ok(output) => {
                 self.values[step + 1] = Some(output);
-                self.steps[step].post = Board::pass_on(&mut self.board, step, self.tasks.len(), &mut cx.notes);
                 for &next in self.plan.feeds.of(step) {
                     self.steps[next].unmet -= 1;
                     if self.steps[next].unmet == 0 {
@@ -211,10 +201,12 @@ impl<'a> Scheduler<'a> {
         let Some(error) = self.error else { return Ok(self.values) };
         self.running.clear();
         for step in 0..self.steps.len() {
-            let Some(cx) = self.steps[step].cx.take() else { continue };
+            if self.steps[step].has_started {
+                continue;
+            }
             let blocked_by = self.plan.needs.of(step).iter().find_map(|&need| self.steps[need].blocked_by);
             let reason = blocked_by.map(|cause| format!("`{}` did not finish", self.plan.name(cause)));
-            cx.pass_over(&self.plan.places[step], reason);
+            self.lanes.pass_over(step, &self.plan.places[step], reason);
             self.steps[step].blocked_by = blocked_by;
             if blocked_by.is_some() {
                 self.steps[step].status = Status::Skipped;

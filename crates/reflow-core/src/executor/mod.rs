@@ -42,17 +42,21 @@ impl Context {
     }
 
     /// See [`Open::step`].
-    #[inline]
-    pub(crate) async fn step<I: Send, O: Send>(
+    #[inline(always)]
+    #[expect(clippy::manual_async_fn, reason = "only a block can be inlined")]
+    pub(crate) fn step<I: Send, O: Send>(
         &mut self,
         place: &Segment,
         follows: bool,
         node: &impl Node<I, O>,
         input: I,
-    ) -> Result<O> {
+    ) -> impl Future<Output = Result<O>> {
+        #[inline(always)]
+        async move {
         let mut step = Open::step(self, place, node.role().kind, follows);
         step.admit()?;
         let outcome = node.perform(input, step.cx).await;
         step.close(outcome)
+        }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::error::Site;
 use crate::path::Tallies;
-use crate::scope::{Scope, Spread};
+use crate::scope::{Anchor, Spread, Watch};
 use crate::sync::lock;
 use crate::{Context, Error, ErrorKind, Node, Phase, Result, Segment, Status, StepKind, observe};
 
@@ -73,11 +73,8 @@ impl<'a> Open<'a> {
         if self.cx.trace.depth() + self.cx.hidden_depth > MAX_DEPTH as u32 {
             return Err(self.fail(too_deep()));
         }
-        match self.cx.scope.interruption() {
-            // The link's first step will fail, and say more.
-            Some(error) if !self.cx.is_link => Err(self.fail(error)),
-            _ => Ok(()),
-        }
+        let interruption = if self.cx.scope.is_empty() { None } else { self.cx.admit() };
+        interruption.map_or(Ok(()), |error| Err(self.fail(error)))
     }
 
     #[inline(always)]
@@ -172,19 +169,28 @@ impl Context {
             _ => Spread::Branch,
         };
         let anchor = self.scope.anchor.insert(outer.step(place.clone(), spread));
-        observe::spans().into_iter().for_each(|spans| anchor.audience.add(spans));
+        observe::spans().into_iter().for_each(|spans| anchor.add_observer(spans));
     }
 
-    /// The scope in which to [watch](Scope::watch) a node or a wrapper, which may `start` the step's work.
+    /// Why the current step may not start. In a link, its first step will fail, and say more.
     #[inline(always)]
-    pub(crate) fn enter(&self, start: bool) -> Scope {
+    fn admit(&mut self) -> Option<Error> {
+        let controls = self.scope.controls.as_ref().filter(|_| !self.is_link)?;
+        let interruption = controls.interruption_at_start(&self.clock);
+        self.is_just_admitted = interruption.is_none();
+        interruption
+    }
+
+    /// The watch over a node or a wrapper, which may `start` the step's work.
+    #[inline(always)]
+    pub(crate) fn enter(&mut self, start: bool) -> Watch {
         if self.scope.is_empty() {
-            return Scope::default();
+            return Watch::default();
         }
         if start {
             self.announce();
         }
-        self.scope.clone()
+        self.scope.to_watch(std::mem::take(&mut self.is_just_admitted))
     }
 
     /// Whether the current step is that of the node which is performing.
@@ -225,11 +231,12 @@ impl Context {
     }
 
     /// Ends the current attempt's record, and tells its observers.
+    #[inline]
     fn conclude(&mut self, cut_short: Option<Status>) {
         self.announce();
         self.trace.current_mut().into_iter().for_each(|step| step.end(&mut self.clock, cut_short));
         let (Some(anchor), Some(step)) = (&self.scope.anchor, self.trace.current()) else { return };
-        anchor.audience.dismiss().iter().for_each(|observer| observer.finish(step, self));
+        anchor.observer().iter().for_each(|observer| observer.finish(step, self));
     }
 
     #[inline(never)]
@@ -237,7 +244,7 @@ impl Context {
         self.gather_asked();
         let told = catch_unwind(AssertUnwindSafe(|| self.conclude(cut_short)));
         self.trace.close(&mut self.clock, None);
-        self.scope.anchor = self.scope.anchor.take().and_then(|anchor| anchor.outer.clone());
+        self.scope.anchor = self.scope.anchor.take().and_then(Anchor::leave);
         if let Some(panic) = told.err().filter(|_| !std::thread::panicking()) {
             resume_unwind(panic);
         }
@@ -257,6 +264,7 @@ impl Context {
     pub(crate) fn end_attempt(&mut self, error: Error, since: usize) -> Error {
         let error = self.fail(error, since);
         self.conclude(None);
+        self.scope.anchor.iter().for_each(|anchor| _ = anchor.dismiss());
         error
     }
 

@@ -11,7 +11,7 @@ pub(crate) fn phases<I: Send, O: Send, N>(
 where
     N: Node<I, O> + ?Sized,
 {
-    cx.enter(true).watch(
+    cx.enter(true).over(
         #[inline(always)]
         async move {
             cx.phase = Phase::Resolve;
@@ -65,7 +65,7 @@ impl Offer {
         let error = verdict.unwrap_or_else(|| {
             // A link shares its step with earlier links, whose hints are not its reasons.
             let own = if cx.is_link { cx.notes.hints_left_at(cx.moment()) } else { usize::MAX };
-            let hints = &cx.trace.detail().hints;
+            let hints = cx.trace.recording().hints();
             let reasons = Vec::from_iter(hints[hints.len().saturating_sub(own)..].iter().map(ToString::to_string));
             let summary =
                 if reasons.is_empty() { "refused".into() } else { format!("refused ({})", reasons.join("; ")) };

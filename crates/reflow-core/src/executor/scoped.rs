@@ -17,7 +17,7 @@ struct Scoped<'a> {
     cx: &'a mut Context,
     was_untimed: bool,
     is_run: bool,
-    outer: Option<Box<Outer>>,
+    outer: Option<Outer>,
 }
 
 /// What is to be undone, unless there were no options anywhere.
@@ -39,7 +39,7 @@ impl<'a> Scoped<'a> {
 
     fn replace(&mut self, alarm: Alarm, scope: Scope, observer: Option<(Arc<dyn Observer>, bool)>) {
         let scope = std::mem::replace(&mut self.cx.scope, scope);
-        self.outer = Some(Box::new(Outer { scope, hidden_depth: self.cx.hidden_depth, alarm, observer }));
+        self.outer = Some(Outer { scope, hidden_depth: self.cx.hidden_depth, alarm, observer });
     }
 
     /// The options of a run, on top of those of its envelope and of the step `around` it.
@@ -52,11 +52,11 @@ impl<'a> Scoped<'a> {
         }
         self.is_run = true;
         let observer = options.observer.clone();
-        let mut scope = around.scope.around(&self.cx.scope.around(&options.into_scope()));
+        let mut scope = around.scope.around(self.cx.scope.around(options.into_scope()));
         if scope.is_tracked() && !scope.anchor.as_ref().is_some_and(|anchor| anchor.is_in_a_step()) {
             let path = self.cx.trace.path();
             if scope.anchor.is_none() || !path.is_empty() {
-                scope.anchor = Some(Anchor::at(path, scope.anchor.and_then(|anchor| anchor.observer())));
+                scope.anchor = Some(Anchor::at(path, scope.anchor.and_then(|anchor| anchor.shared_observer())));
             }
         }
         let depth = scope.anchor.as_ref().map_or(0, |anchor| anchor.depth);
@@ -84,7 +84,7 @@ impl<'a> Scoped<'a> {
                 own.into_iter().fold(Anchor::at(path, None), |outer, own| outer.step(own, Spread::InTurn))
             });
             match observer.clone() {
-                Some(observer) if has_own_step => anchor.audience.add(observer),
+                Some(observer) if has_own_step => anchor.add_observer(observer),
                 Some(observer) => {
                     self.cx.announce();
                     *anchor = anchor.beside(None, Some(observer));
@@ -121,7 +121,7 @@ impl<'a> Scoped<'a> {
     /// Wrappers further out may still work on the step. This observer sees it end as it stands.
     fn leave_step(&mut self, error: Option<&Error>, cut_short: Option<Status>) {
         self.cx.announce();
-        let own = self.cx.scope.anchor.as_ref().and_then(|anchor| anchor.audience.remove());
+        let own = self.cx.scope.anchor.as_ref().and_then(|anchor| anchor.remove_observer());
         let (Some(own), Some(mut step)) = (own, self.cx.trace.current().cloned()) else { return };
         if let (Some(error), None) = (error, cut_short) {
             step.fail(error, !error.0.is_local);
@@ -206,7 +206,7 @@ impl Context {
 /// Makes a panic in `work` an error, and polls it once more if the alarm rings.
 #[inline(always)]
 fn poll<O>(
-    outer: &mut Option<Box<Outer>>,
+    outer: &mut Option<Outer>,
     mut work: Pin<&mut impl Future<Output = Result<O>>>,
     task: &mut task::Context<'_>,
 ) -> Poll<Result<O>> {

@@ -116,7 +116,7 @@ impl Context {
     /// Hands the questions of a run to the step that it started in, if any.
     pub(crate) fn hand_in_asked(&mut self) {
         let anchors = self.scope.anchor.iter().flat_map(|anchor| anchor.lineage());
-        let Some(step) = anchors.filter(|_| self.asked.len() > 0).find(|anchor| anchor.is_step()) else { return };
+        let Some(step) = anchors.filter(|_| self.asked.len() > 0).find(|anchor| anchor.is_step) else { return };
         let handed_in = &mut step.pegs().handed_in;
         let has_room = handed_in.len() < MOST_CACHED;
         let questions = self.asked.0.take().into_iter().flat_map(|list| list.questions);

@@ -64,24 +64,33 @@ impl Hints {
             .chain(searched.filter(move |&place| self.list[place].hint.code() == code))
     }
 
-    #[inline]
-    pub fn push(&mut self, hint: Hint, at: Option<Moment>) {
+    #[inline(always)]
+    pub fn push(&mut self, hint: Hint, at: Option<Moment>) -> &Hint {
         self.add(Left { hint, at, is_feedback: false });
+        &self.list[self.list.len() - 1].hint
     }
 
     pub fn append(&mut self, later: Self) {
         later.list.into_iter().for_each(|left| self.add(left));
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, left: Left) {
+        // Hints are large to move, and most contexts have one, or many.
+        if self.list.len() == self.list.capacity() && self.list.len() < 2 {
+            self.list.reserve_exact(if self.list.is_empty() { 1 } else { FEW - 1 });
+        }
         self.list.push(left);
         if self.index.is_some() || self.list.len() > FEW {
-            let unindexed = if self.index.is_some() { self.list.len() - 1 } else { 0 };
-            let index = self.index.get_or_insert_default();
-            for (place, left) in self.list.iter().enumerate().skip(unindexed) {
-                index.entry(left.hint.0.code.clone()).or_default().push(place);
-            }
+            self.index_latest();
+        }
+    }
+
+    fn index_latest(&mut self) {
+        let unindexed = if self.index.is_some() { self.list.len() - 1 } else { 0 };
+        let index = self.index.get_or_insert_default();
+        for (place, left) in self.list.iter().enumerate().skip(unindexed) {
+            index.entry(left.hint.code.clone()).or_default().push(place);
         }
     }
 

@@ -70,7 +70,7 @@ impl Notes {
     /// Notes that belong to no step.
     pub fn from_parts(hints: impl IntoIterator<Item = Hint>, tags: impl IntoIterator<Item = (Name, String)>) -> Self {
         let mut notes = Self::default();
-        hints.into_iter().for_each(|hint| notes.leave(hint, None));
+        hints.into_iter().for_each(|hint| _ = notes.leave(hint, None));
         tags.into_iter().for_each(|(key, value)| notes.set_tag(key, value, false));
         notes
     }
@@ -121,9 +121,9 @@ impl Notes {
             .find_map(|layer| if layer.holds(key) { Some(layer) } else { layer.upstream.as_ref()?.latest(key) })
     }
 
-    #[inline]
-    pub fn leave(&mut self, hint: Hint, at: Option<Moment>) {
-        self.own.get_or_insert_default().hints.push(hint, at);
+    #[inline(always)]
+    pub fn leave(&mut self, hint: Hint, at: Option<Moment>) -> &Hint {
+        self.own.get_or_insert_default().hints.push(hint, at)
     }
 
     pub fn set_tag(&mut self, key: Name, value: String, is_marked: bool) {
@@ -215,6 +215,12 @@ impl Notes {
     #[inline]
     pub fn detach(&mut self) {
         self.inherited = None;
+    }
+
+    /// What it has added, which it then has no more.
+    #[inline]
+    pub fn take_own(&mut self) -> Self {
+        Self { inherited: None, own: self.own.take() }
     }
 
     /// Adds what a branch added.

@@ -56,7 +56,7 @@ impl Board {
             let posts = (0..2 * steps).map(|_| OnceLock::new()).collect();
             Arc::new(Self { posts, codes: Mutex::default(), keys: Mutex::default() })
         });
-        own.hints.iter().for_each(|hint| _ = lock(&board.codes).entry(hint.0.code.clone()).or_default());
+        own.hints.iter().for_each(|hint| _ = lock(&board.codes).entry(hint.code.clone()).or_default());
         own.tags.iter().for_each(|(key, _)| _ = lock(&board.keys).entry(key.clone()).or_default());
         Some(board.post(2 * step + 1, Layer::clone(own), Vec::from_iter(inherited)))
     }

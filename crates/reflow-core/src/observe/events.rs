@@ -2,7 +2,7 @@ use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
@@ -61,15 +61,26 @@ pub enum Event {
 /// # progress.await.unwrap(); Ok(()) }
 /// ```
 pub fn events() -> (impl Observer, Events) {
-    let queue = Arc::default();
-    (
-        Listener { sender: Arc::new(Sender(Arc::downgrade(&queue))), path: "".into(), has_text: false.into() },
-        Events(queue),
-    )
+    let shared = Arc::<Shared>::default();
+    let listener = Listener { sender: Arc::new(Sender(shared.clone())), path: Arc::default(), has_text: false.into() };
+    (listener, Events { shared, taken: VecDeque::new() })
 }
 
 /// The stream of [`Event`]s that [`events`] returns.
-pub struct Events(Arc<Mutex<Queue>>);
+pub struct Events {
+    shared: Arc<Shared>,
+    /// Out of the queue, and not yet read.
+    taken: VecDeque<Event>,
+}
+
+/// Up to this many events leave the queue at once, to spare the lock.
+const HANDFUL: usize = 64;
+
+#[derive(Default)]
+struct Shared {
+    queue: Mutex<Queue>,
+    has_lost_reader: AtomicBool,
+}
 
 impl Events {
     /// How many events wait for a slow reader before newer ones are dropped and counted, or
@@ -82,6 +93,8 @@ struct Queue {
     events: VecDeque<Event>,
     /// How many have been read.
     read: u64,
+    /// How many of those the reader may still hold. They count towards the capacity.
+    taken: usize,
     /// The number of each step's latest delta that found the queue full, until it is read.
     joinable: HashMap<Arc<str>, u64>,
     ended: bool,
@@ -89,8 +102,12 @@ struct Queue {
 }
 
 impl Queue {
+    #[inline]
     fn push(&mut self, event: Event) {
-        let is_full = self.events.len() >= Events::CAPACITY;
+        if self.events.capacity() == 0 {
+            self.events.reserve(HANDFUL / 2);
+        }
+        let is_full = self.events.len() + self.taken >= Events::CAPACITY;
         match &event {
             Event::Delta { path, text } if is_full => {
                 let place = self.joinable.get(path).and_then(|number| number.checked_sub(self.read));
@@ -128,14 +145,37 @@ impl Queue {
 impl Stream for Events {
     type Item = Event;
 
-    fn poll_next(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Event>> {
-        let mut queue = lock(&self.0);
+    #[inline]
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Event>> {
+        match self.taken.pop_front() {
+            None => self.poll_queue(task),
+            event => Poll::Ready(event),
+        }
+    }
+}
+
+impl Events {
+    fn poll_queue(&mut self, task: &mut task::Context<'_>) -> Poll<Option<Event>> {
+        let mut queue = lock(&self.shared.queue);
         let event = queue.pop();
+        if queue.events.len() <= HANDFUL && queue.joinable.is_empty() {
+            std::mem::swap(&mut queue.events, &mut self.taken);
+            queue.read += self.taken.len() as u64;
+        }
+        queue.taken = self.taken.len();
         if event.is_some() || queue.ended {
             return Poll::Ready(event);
         }
         queue.reader = Some(task.waker().clone());
         Poll::Pending
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        self.shared.has_lost_reader.store(true, Ordering::Relaxed);
+        let unread = std::mem::replace(&mut *lock(&self.shared.queue), Queue { ended: true, ..Queue::default() });
+        drop(unread);
     }
 }
 
@@ -145,12 +185,12 @@ impl fmt::Debug for Events {
     }
 }
 
-struct Sender(Weak<Mutex<Queue>>);
+struct Sender(Arc<Shared>);
 
 impl Sender {
+    #[inline]
     fn send(&self, event: Event) {
-        let Some(queue) = self.0.upgrade() else { return };
-        let mut queue = lock(&queue);
+        let mut queue = lock(&self.0.queue);
         if queue.ended {
             return;
         }
@@ -164,7 +204,9 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         // Unless the run has said how it ended, it was dropped before it began.
-        self.send(Event::Ended(Some(Error::cancelled())));
+        if !lock(&self.0.queue).ended {
+            self.send(Event::Ended(Some(Error::cancelled())));
+        }
     }
 }
 
@@ -176,7 +218,7 @@ struct Listener {
 
 impl Observer for Listener {
     fn start(&self, step: &Step, cx: &Context) -> Option<Arc<dyn Observer>> {
-        if self.sender.0.strong_count() == 0 {
+        if self.sender.0.has_lost_reader.load(Ordering::Relaxed) {
             return None;
         }
         let path: Arc<str> = if self.path.is_empty() || step.depth() == 0 {
@@ -188,6 +230,10 @@ impl Observer for Listener {
         };
         self.sender.send(Event::Started { path: path.clone(), step: step.clone() });
         Some(Arc::new(Self { sender: self.sender.clone(), path, has_text: false.into() }))
+    }
+
+    fn wraps_polls(&self) -> bool {
+        false
     }
 
     fn hint(&self, hint: &Hint, _: &Context) {

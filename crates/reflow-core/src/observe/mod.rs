@@ -48,6 +48,12 @@ pub trait Observer: Send + Sync + 'static {
         poll();
     }
 
+    /// Answer `false` if [`poll`](Self::poll) does nothing of its own, and it may be left out.
+    #[doc(hidden)]
+    fn wraps_polls(&self) -> bool {
+        true
+    }
+
     /// This step left a hint.
     fn hint(&self, hint: &Hint, cx: &Context) {}
 

@@ -1,11 +1,12 @@
 //! A `tracing` span for each step.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use tracing::field::{Empty, display};
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
+use crate::sync::lock;
 use crate::{Context, Observer, Step};
 
 #[inline]
@@ -31,11 +32,12 @@ impl Observer for Spans {
             status = Empty,
             error = Empty,
         );
-        (!span.is_disabled()).then(|| Arc::new(StepSpan(span)) as _)
+        (!span.is_disabled()).then(|| Arc::new(StepSpan(span.into())) as _)
     }
 }
 
-struct StepSpan(Span);
+/// A span closes when it is dropped, which must not wait for whatever still holds this observer.
+struct StepSpan(Mutex<Span>);
 
 impl Observer for StepSpan {
     fn start(&self, _: &Step, _: &Context) -> Option<Arc<dyn Observer>> {
@@ -43,13 +45,15 @@ impl Observer for StepSpan {
     }
 
     fn poll(&self, poll: &mut dyn FnMut()) {
-        self.0.in_scope(poll);
+        let span = lock(&self.0).clone();
+        span.in_scope(poll);
     }
 
     fn finish(&self, step: &Step, _: &Context) {
-        self.0.record("status", step.status().as_str());
+        let span = std::mem::replace(&mut *lock(&self.0), Span::none());
+        span.record("status", step.status().as_str());
         if let Some(error) = step.error() {
-            self.0.record("error", display(error));
+            span.record("error", display(error));
         }
     }
 }

@@ -3,7 +3,7 @@
 mod numbering;
 
 use std::convert::Infallible;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::num::NonZeroU64;
 use std::str::FromStr;
 
@@ -92,12 +92,23 @@ impl Segment {
 
     pub(crate) fn write_suffix(&self, text: &mut String) {
         if let Some(position) = self.position() {
-            let _ = write!(text, "[{position}]");
+            text.push('[');
+            push_number(text, position);
+            text.push(']');
         }
         if self.number > 1 {
-            let _ = write!(text, "#{}", self.number);
+            text.push('#');
+            push_number(text, self.number.into());
         }
     }
+}
+
+/// Several times quicker than `write!`, for the small numbers that most paths have.
+fn push_number(text: &mut String, number: u64) {
+    if number >= 10 {
+        push_number(text, number / 10);
+    }
+    text.push(char::from(b'0' + (number % 10) as u8));
 }
 
 impl Path {

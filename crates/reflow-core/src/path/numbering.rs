@@ -7,13 +7,21 @@ use crate::Name;
 
 /// Numbers steps that are known when the graph is built.
 #[derive(Default)]
-pub(crate) struct Numbering(HashMap<Name, u32>);
+pub(crate) struct Numbering {
+    counts: HashMap<Name, u32>,
+    /// Large graphs are built in loops, so a name often comes again at once. Its count is here meanwhile.
+    latest: Option<(Name, u32)>,
+}
 
 impl Numbering {
+    #[inline]
     pub fn place(&mut self, name: Name) -> Segment {
-        let number = self.0.entry(name.clone()).or_default();
-        *number += 1;
-        Segment::new(name, *number)
+        if let Some((other, count)) = self.latest.take_if(|(latest, _)| *latest != name) {
+            self.counts.insert(other, count);
+        }
+        let (_, count) = self.latest.get_or_insert_with(|| (name.clone(), self.counts.get(&name).copied().unwrap_or(0)));
+        *count += 1;
+        Segment::new(name, *count)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The scope of the step that this thread is polling, for work that starts without a `Context`.
 
 use std::cell::{Cell, RefCell};
+use std::num::NonZeroUsize;
+use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
 use super::{Anchor, Controls, Scope};
@@ -9,34 +11,63 @@ use crate::{Name, Observer};
 
 thread_local! {
     static AMBIENT: RefCell<Scope> = const { RefCell::new(Scope { controls: None, anchor: None }) };
-    /// Whether that scope has anything. This is quicker to ask, as it has no destructor.
-    static IS_LENT: Cell<bool> = const { Cell::new(false) };
+    /// The address of that scope's controls. This is quicker to ask, as it has no destructor.
+    static LENT: Cell<Option<NonZeroUsize>> = const { Cell::new(None) };
 }
 
 #[inline(always)]
 fn read<T>(read: impl FnOnce(&Scope) -> T) -> Option<T> {
-    if IS_LENT.get() { AMBIENT.try_with(|ambient| read(&ambient.borrow())).ok() } else { None }
+    LENT.get().and_then(|_| AMBIENT.try_with(|ambient| read(&ambient.borrow())).ok())
+}
+
+#[inline(always)]
+fn address(controls: &Arc<Controls>) -> NonZeroUsize {
+    NonNull::from(&**controls).addr()
+}
+
+/// Whether the thread's scope has these very controls.
+#[inline(always)]
+pub(super) fn has(controls: &Arc<Controls>) -> bool {
+    LENT.get() == Some(address(controls))
+}
+
+pub(super) fn controls() -> Option<Arc<Controls>> {
+    read(|scope| scope.controls.clone())?
 }
 
 impl Scope {
-    /// Runs `work` with this as the thread's scope, as part of a poll of `observer`'s step.
-    pub(super) fn lend(&mut self, observer: Option<&Arc<dyn Observer>>, work: &mut dyn FnMut()) {
-        struct Lent<'a>(&'a mut Scope);
+    /// Runs `work` with this as the thread's scope, as part of a poll of `observer`'s step. If it
+    /// `shares_controls`, those of the thread stay.
+    #[inline]
+    pub(super) fn lend(&mut self, shares_controls: bool, observer: Option<&Arc<dyn Observer>>, work: &mut dyn FnMut()) {
+        struct Lent<'a>(&'a mut Scope, bool);
 
         impl Lent<'_> {
+            #[inline]
             fn swap(&mut self) {
-                IS_LENT.set(!self.0.is_empty());
-                let _ = AMBIENT.try_with(|ambient| std::mem::swap(self.0, &mut ambient.borrow_mut()));
+                let Self(scope, shares_controls) = self;
+                let _ = AMBIENT.try_with(|ambient| {
+                    let mut ambient = ambient.borrow_mut();
+                    std::mem::swap(&mut scope.anchor, &mut ambient.anchor);
+                    if !*shares_controls {
+                        LENT.set(scope.controls.as_ref().map(address));
+                        std::mem::swap(&mut scope.controls, &mut ambient.controls);
+                    }
+                });
             }
         }
 
         impl Drop for Lent<'_> {
+            #[inline]
             fn drop(&mut self) {
                 self.swap();
+                if !self.1 {
+                    super::calm::end();
+                }
             }
         }
 
-        let mut lent = Lent(self);
+        let mut lent = Lent(self, shares_controls);
         lent.swap();
         match observer {
             Some(observer) => observer.poll(work),
@@ -79,7 +110,7 @@ impl Birthplace {
     /// Whether nothing is [`around`](Self::around) the work.
     #[inline(always)]
     pub fn is_nowhere(&self) -> bool {
-        self.0.is_none() && !IS_LENT.get()
+        self.0.is_none() && LENT.get().is_none()
     }
 
     /// What is around the work, which is starting now.
@@ -127,7 +158,7 @@ impl Caller {
     /// Runs `work` in `scope`. `None` if an observer breaks its promise to poll.
     pub fn run<R>(&self, scope: &mut Scope, work: impl FnOnce() -> R) -> Option<R> {
         let (mut work, mut output) = (Some(work), None);
-        scope.lend(self.observer.as_ref(), &mut || {
+        scope.lend(false, self.observer.as_ref(), &mut || {
             #[cfg(feature = "tracing")]
             let _entered = self.span.enter();
             output = work.take().map(|work| work());

@@ -1,3 +1,4 @@
+use std::borrow::Cow;
 use std::iter::successors;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -16,7 +17,8 @@ pub(crate) struct Anchor {
     pub segment: Option<Segment>,
     /// How many segments its path has.
     pub depth: u32,
-    pub audience: Audience,
+    pub is_step: bool,
+    pub(super) audience: Audience,
     /// Shared with the runs that start inside the step, so that no two get one path.
     pub tallies: Mutex<Tallies>,
     #[cfg_attr(not(feature = "journal"), expect(dead_code))]
@@ -36,30 +38,40 @@ pub(crate) enum Spread {
 }
 
 impl Anchor {
-    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, spread: Spread, audience: Audience) -> Arc<Self> {
+    /// One with a `standing` audience is no step.
+    #[inline]
+    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, spread: Spread, standing: Option<Audience>) -> Arc<Self> {
+        let (is_step, audience) = (standing.is_none(), standing.unwrap_or_default());
         let depth = outer.as_ref().map_or(0, |outer| outer.depth) + u32::from(segment.is_some());
-        Arc::new(Self { outer, segment, depth, audience, tallies: Mutex::default(), spread, pegs: OnceLock::new() })
+        Arc::new(Self { outer, segment, depth, is_step, audience, tallies: Mutex::default(), spread, pegs: OnceLock::new() })
     }
 
     /// An anchor at `path`, for which `observer` stands.
     pub fn at(path: Path, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        let root = Self::new(None, None, Spread::InTurn, Audience::Standing(observer));
+        let root = Self::new(None, None, Spread::InTurn, Some(Audience::standing(observer)));
         path.0.into_iter().fold(root, |outer, segment| outer.beside(Some(segment), None))
     }
 
     /// The anchor of a step inside this one. Its observers have yet to hear of that.
+    #[inline]
     pub fn step(self: Arc<Self>, segment: Segment, spread: Spread) -> Arc<Self> {
-        let audience = Audience::inside(self.observer());
-        Self::new(Some(self), Some(segment), spread, audience)
+        Self::new(Some(self), Some(segment), spread, None)
+    }
+
+    /// Its step has ended. Returns the anchor around it.
+    #[inline]
+    pub fn leave(self: Arc<Self>) -> Option<Arc<Self>> {
+        Arc::try_unwrap(self).map(|anchor| anchor.outer).unwrap_or_else(|kept| {
+            // What outlives the step is not part of it.
+            kept.dismiss();
+            kept.outer.clone()
+        })
     }
 
     /// An anchor that is no step: this one's observers, and one more, hear of the steps inside it.
     pub fn beside(self: &Arc<Self>, segment: Option<Segment>, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
-        Self::new(Some(self.clone()), segment, Spread::Branch, Audience::Standing(both(self.observer(), observer)))
-    }
-
-    pub fn is_step(&self) -> bool {
-        matches!(self.audience, Audience::OfStep(_))
+        let audience = Audience::standing(both(self.shared_observer(), observer));
+        Self::new(Some(self.clone()), segment, Spread::Branch, Some(audience))
     }
 
     pub fn has_pegs(&self) -> bool {
@@ -86,13 +98,13 @@ impl Anchor {
         Path(segments)
     }
 
-    pub fn observer(&self) -> Option<Arc<dyn Observer>> {
-        self.audience.observer()
+    pub fn shared_observer(&self) -> Option<Arc<dyn Observer>> {
+        self.observer().map(Cow::into_owned)
     }
 
     /// The observer of the innermost step that has one.
     pub fn nearest_observer(&self) -> Option<Arc<dyn Observer>> {
-        self.lineage().take_while(|anchor| anchor.is_in_a_step()).find_map(Self::observer)
+        self.lineage().take_while(|anchor| anchor.is_in_a_step()).find_map(Self::shared_observer)
     }
 
     /// Counts one more inside the step, and returns its number, which is `at_least`.

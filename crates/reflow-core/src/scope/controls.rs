@@ -1,5 +1,6 @@
 use std::any::Any;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -27,7 +28,7 @@ pub(crate) struct Controls {
 pub(crate) struct Deadline {
     pub at: tokio::time::Instant,
     /// Set if this is one node's timeout and not the deadline of the run.
-    pub timeout: Option<std::time::Duration>,
+    pub timeout: Option<Duration>,
 }
 
 impl Controls {
@@ -74,6 +75,13 @@ impl Controls {
             return true;
         }
         !self.cancels.is_empty()
+    }
+
+    pub fn time_left(&self) -> Option<Duration> {
+        #[cfg(feature = "tokio")]
+        return self.deadline.map(|deadline| deadline.at.saturating_duration_since(tokio::time::Instant::now()));
+        #[cfg(not(feature = "tokio"))]
+        None
     }
 
     pub fn interruption(&self) -> Option<Error> {

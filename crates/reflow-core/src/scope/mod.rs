@@ -4,6 +4,7 @@ mod alarm;
 mod ambient;
 mod anchor;
 mod audience;
+mod calm;
 mod controls;
 mod options;
 mod watch;
@@ -17,7 +18,7 @@ pub(crate) use controls::Controls;
 #[cfg(feature = "tokio")]
 pub(crate) use controls::Deadline;
 pub use options::RunOptions;
-pub(crate) use watch::catching;
+pub(crate) use watch::{Watch, catching};
 
 use crate::Error;
 
@@ -48,7 +49,7 @@ impl Scope {
     #[cfg(feature = "tokio")]
     pub fn same_as(&self, other: &Self) -> bool {
         let step =
-            |scope: &Self| scope.anchor.as_ref()?.lineage().find(|anchor| anchor.is_step()).map(std::ptr::from_ref);
+            |scope: &Self| scope.anchor.as_ref()?.lineage().find(|anchor| anchor.is_step).map(std::ptr::from_ref);
         match (&self.controls, &other.controls) {
             (Some(own), Some(others)) => own.same_as(others) && step(self) == step(other),
             (own, others) => own.is_none() && others.is_none(),
@@ -72,16 +73,17 @@ impl Scope {
     }
 
     /// The scope of a run or an item that has `inner`, and starts where this one is in force.
-    pub fn around(&self, inner: &Self) -> Self {
+    #[inline]
+    pub fn around(&self, inner: Self) -> Self {
         if self.is_empty() || inner.controls.as_ref().is_some_and(|controls| controls.is_detached) {
-            return inner.clone();
+            return inner;
         }
-        let anchor = match (&self.anchor, &inner.anchor) {
-            (Some(outer), Some(inner)) if !inner.is_in_a_step() => Some(outer.beside(None, inner.observer())),
-            (outer, inner) => inner.as_ref().or(outer.as_ref()).cloned(),
+        let anchor = match (&self.anchor, inner.anchor) {
+            (Some(outer), Some(inner)) if !inner.is_in_a_step() => Some(outer.beside(None, inner.shared_observer())),
+            (outer, inner) => inner.or_else(|| outer.clone()),
         };
         let mut scope = Self { controls: self.controls.clone(), anchor };
-        scope.control(inner.controls.clone());
+        scope.control(inner.controls);
         scope
     }
 }

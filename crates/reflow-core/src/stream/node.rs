@@ -127,7 +127,7 @@ impl RunOptions {
         let (mut input, birthplace) = (input.into(), Birthplace::here(Some(&node.name())));
         input.context.clock.is_off |= self.untimed;
         self.over(move |scope| {
-            input.context.scope = input.context.scope.around(&scope);
+            input.context.scope = input.context.scope.around(scope.clone());
             items(node, input, birthplace.around())
         })
     }
@@ -149,7 +149,7 @@ fn items<I: Send, O: Send>(
                 return;
             }
         };
-        let whole = around.scope.around(&context.scope);
+        let whole = around.scope.around(context.scope.clone());
         let (origin, settling, mut alarm) = (Origin::new(context), Settling(&node, PhantomData), Alarm::new(&whole));
         let mut produced = pin!(contained::values(match catching(|| node.act(value)) {
             Ok(values) => values.left_stream(),

@@ -91,7 +91,7 @@ impl RunOptions {
         self.over(move |scope| {
             contained::items(items).map(move |item| {
                 let mut envelope = item?;
-                envelope.context.scope = envelope.context.scope.around(&scope);
+                envelope.context.scope = envelope.context.scope.around(scope.clone());
                 envelope.context.clock.is_off |= untimed;
                 Ok(envelope)
             })

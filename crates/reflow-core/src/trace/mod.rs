@@ -2,6 +2,7 @@
 
 mod cost;
 mod display;
+mod few;
 mod parts;
 mod recording;
 mod step;
@@ -10,6 +11,7 @@ mod values;
 use std::sync::Arc;
 
 pub use cost::Cost;
+pub(crate) use few::Few;
 pub(crate) use parts::Frozen;
 pub(crate) use step::{Detail, Index};
 pub use step::{Status, Step, StepKind};
@@ -35,7 +37,7 @@ pub struct Trace {
     steps: Vec<Step>,
     omitted: Option<Box<Omitted>>,
     /// What a branch records while it has no step of its own, until the join.
-    loose: Option<Box<Detail>>,
+    loose: Option<Box<Step>>,
     /// The innermost of `steps` that is running.
     current: Option<Index>,
     /// How many steps are running around the next one. A `u16` here stalls the processor at every step.
@@ -138,7 +140,7 @@ impl Trace {
     /// Keeps one of `shares` equal parts of each step's cost. The parts add up to the whole.
     #[cfg(feature = "tokio")]
     pub(crate) fn keep_share(&mut self, share: u64, shares: u64) {
-        let recorded = self.steps.iter_mut().filter_map(|step| Some(&mut step.detail.as_mut()?.cost));
+        let recorded = self.steps.iter_mut().filter_map(|step| Some(&mut step.detail.get_mut()?.cost));
         for cost in recorded.chain(self.omitted.as_mut().map(|omitted| &mut omitted.cost)) {
             *cost = cost.share(share, shares);
         }

@@ -99,8 +99,9 @@ impl Trace {
     /// Appends what a branch added, with the room that it took for that.
     #[inline]
     pub(crate) fn join(&mut self, branch: &mut Self) {
-        if branch.room > 1 && self.earlier.as_ref().is_some_and(|part| part.store().is_some()) {
-            self.room += branch.room - 1;
+        let taken = std::mem::replace(&mut branch.room, 1) - 1;
+        if taken > 0 && self.earlier.as_ref().is_some_and(|part| part.store().is_some()) {
+            self.room += taken;
         }
         self.append(branch);
     }
@@ -122,7 +123,7 @@ impl Trace {
             self.omitted.get_or_insert_default().add(*omitted);
         }
         if let Some(loose) = later.loose.take() {
-            self.detail().merge(*loose);
+            self.recording().merge(*loose);
         }
     }
 

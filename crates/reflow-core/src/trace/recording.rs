@@ -22,6 +22,11 @@ impl Trace {
         self.steps.reserve(steps.min((self.room as usize).saturating_sub(self.steps.len())));
     }
 
+    /// For a branch that others will join.
+    pub(crate) fn make_space(&mut self, steps: usize) {
+        self.steps.reserve_exact(steps.min(Self::MAX_STEPS));
+    }
+
     /// Starts a step inside the current one.
     #[inline(always)]
     pub(crate) fn open(&mut self, place: &Segment, kind: StepKind, start: Option<NonZeroU64>) {
@@ -77,11 +82,17 @@ impl Trace {
     }
 
     /// Where to record something about the current step.
-    pub(crate) fn detail(&mut self) -> &mut Detail {
+    #[inline]
+    pub(crate) fn recording(&mut self) -> &mut Step {
+        let blank = || Box::new(Step::running(&Segment::new("".into(), 1), StepKind::Node, None, 0));
         match self.current {
-            Some(index) => self.steps[index.get()].detail.get_or_insert_default(),
-            None => self.loose.get_or_insert_default(),
+            Some(index) => &mut self.steps[index.get()],
+            None => self.loose.get_or_insert_with(blank),
         }
+    }
+
+    pub(crate) fn detail(&mut self) -> &mut Detail {
+        self.recording().detail.get_or_insert_default()
     }
 
     /// The steps that are running, innermost first.

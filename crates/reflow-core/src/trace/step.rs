@@ -2,8 +2,10 @@ use std::fmt;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::Few;
 use crate::clock::Clock;
 use crate::path::Position;
+use crate::rare::Rare;
 use crate::{Attribute, Cost, Error, ErrorKind, Hint, Name, Segment, Usage};
 
 /// One run of one node or tool, in a [`Trace`](crate::Trace).
@@ -14,7 +16,8 @@ pub struct Step {
     pub(crate) start: Option<NonZeroU64>,
     pub(crate) nanos: u64,
     pub(crate) position: Option<Position>,
-    pub(crate) detail: Option<Box<Detail>>,
+    pub(crate) hints: Few<Hint>,
+    pub(crate) detail: Rare<Box<Detail>>,
     /// A stored step may have none, and then shares the path of the one around it.
     pub(crate) number: Option<NonZeroU32>,
     /// If a retry makes attempts at it.
@@ -46,7 +49,6 @@ impl Index {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Detail {
     pub attributes: Vec<(Name, Attribute)>,
-    pub hints: Vec<Hint>,
     pub cost: Cost,
     pub skipped: Option<String>,
     pub error: Option<Error>,
@@ -72,13 +74,6 @@ impl Detail {
             None => Status::Done,
         }
     }
-
-    pub fn merge(&mut self, later: Self) {
-        later.attributes.into_iter().for_each(|(key, value)| self.set(key, value));
-        self.hints.extend(later.hints);
-        self.cost += later.cost;
-        self.skipped = later.skipped.or(self.skipped.take());
-    }
 }
 
 impl Step {
@@ -89,7 +84,8 @@ impl Step {
             start,
             nanos: 0,
             position: place.position,
-            detail: None,
+            hints: Few::default(),
+            detail: Rare::default(),
             number: NonZeroU32::new(place.number),
             attempt: None,
             outer: None,
@@ -97,6 +93,16 @@ impl Step {
             kind,
             status: Status::Running,
         }
+    }
+
+    /// Takes over what a branch recorded outside its steps.
+    pub(crate) fn merge(&mut self, mut later: Self) {
+        later.hints.iter().for_each(|hint| self.hints.push(hint));
+        let Some(later) = later.detail.take() else { return };
+        let detail = self.detail.get_or_insert_default();
+        later.attributes.into_iter().for_each(|(key, value)| detail.set(key, value));
+        detail.cost += later.cost;
+        detail.skipped = later.skipped.or(detail.skipped.take());
     }
 
     /// Notes the error that it is going to end with.
@@ -111,7 +117,7 @@ impl Step {
         if self.status == Status::Running {
             self.nanos = clock.stop(self.start, self.nanos);
             self.status =
-                cut_short.unwrap_or_else(|| self.detail.as_mut().map_or(Status::Done, |detail| detail.verdict()));
+                cut_short.unwrap_or_else(|| self.detail.get_mut().map_or(Status::Done, |detail| detail.verdict()));
         }
     }
 
@@ -161,32 +167,32 @@ impl Step {
 
     /// The error that it ended with. A step that was dropped has none.
     pub fn error(&self) -> Option<&Error> {
-        self.detail.as_ref()?.error.as_ref()
+        self.detail.get()?.error.as_ref()
     }
 
     /// Whether its [`error`](Self::error) arose here, and not in a step inside it.
     pub fn is_cause(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.error.is_some() && !detail.passed_on)
+        self.detail.get().is_some_and(|detail| detail.error.is_some() && !detail.passed_on)
     }
 
     /// Whether act returned a value that settle then turned down, with a refusal or an error.
     pub fn refused_output(&self) -> bool {
-        self.detail.as_ref().is_some_and(|detail| detail.refused_output)
+        self.detail.get().is_some_and(|detail| detail.refused_output)
     }
 
     /// Why it was skipped.
     pub fn skip_reason(&self) -> Option<&str> {
-        self.detail.as_ref()?.skipped.as_deref()
+        self.detail.get()?.skipped.as_deref()
     }
 
     /// The hints that it left, also those that a retry later took back.
     pub fn hints(&self) -> &[Hint] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.hints)
+        &self.hints
     }
 
     /// Its attributes, in the order in which they were first set.
     pub fn attributes(&self) -> &[(Name, Attribute)] {
-        self.detail.as_ref().map_or(&[], |detail| &detail.attributes)
+        self.detail.get().map_or(&[], |detail| &detail.attributes)
     }
 
     /// The value of one attribute.
@@ -201,7 +207,7 @@ impl Step {
 
     /// The same tokens by kind, and their price.
     pub fn cost(&self) -> Cost {
-        self.detail.as_ref().map_or_else(Cost::default, |detail| detail.cost)
+        self.detail.get().map_or_else(Cost::default, |detail| detail.cost)
     }
 
     /// Turns the [path](crate::Context::path) of the enclosing step into this step's.

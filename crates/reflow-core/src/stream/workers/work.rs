@@ -56,7 +56,7 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
                 if outcome.as_ref().is_err_and(Error::is_interruption) && self.around.scope.interruption().is_some() {
                     self.end();
                 }
-                let now = context.clock.last_end.map_or_else(clock::now, u64::from);
+                let now = context.clock.last_reading();
                 (next, turn) = self.hand_in(id, index, hash, context.seal(outcome));
                 self.spend(&mut slice, now);
             }
