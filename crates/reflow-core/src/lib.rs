@@ -1,38 +1,48 @@
-//! Typed workflow graphs. Each [`Node`] resolves (reads hints), acts, and settles a prepared
-//! hand-off for the next.
+#![doc = include_str!("../README.md")]
 //!
-//! ```
-//! use reflow_core::prelude::*;
+//! ## Start with these
 //!
-//! # #[tokio::main] async fn main() -> Result<(), Failure> {
-//! let parse = try_node(|text: &str| Ok(text.parse::<u32>()?)).named("parse");
-//! let double = node(|n: u32| n * 2).named("double");
-//! let output = run(&pipeline("answer", (parse, double)), "21").await?;
-//! assert_eq!(output.value, 42);
-//! # Ok(()) }
-//! ```
+//! `use reflow_core::prelude::*` brings in all twelve.
+//!
+//! | Name | What it is for |
+//! |---|---|
+//! | [`node`] | Makes a step from a function |
+//! | [`try_node`] | Makes a step from a function that can fail |
+//! | [`async_node`] | Makes a step from an async function |
+//! | [`pipeline`] | Runs steps one after another |
+//! | [`fork`] | Runs steps side by side |
+//! | [`NodeExt`] | Adds `.retry(3)`, `.timeout(..)`, `.named(..)` and more to any step |
+//! | [`run`] | Runs a graph on one input |
+//! | [`pool`] | Runs a graph on each item of a stream, several at a time |
+//! | [`Envelope`] | What a run returns: the output, with a trace of the steps |
+//! | [`Failure`] | What a failed run returns: the error, with the step where it arose |
+//! | [`Context`] | Lets a step leave hints for later steps, and read theirs |
+//! | [`Node`] | The trait behind every step and graph. Implement it for a step that checks its own result |
+//!
+//! ## When you need more
 //!
 //! | To | Use |
 //! |---|---|
-//! | Write a node | [`Node`], [`node`], [`try_node`], [`context_node`], [`async_node`], [`async_context_node`], [`Tool`] |
-//! | Add to a node | The methods of [`NodeExt`], and a [`Wrapper`] of your own |
-//! | Run in sequence | [`chain`], [`pipeline`], [`compose`], [`repeat`] |
-//! | Run side by side | [`fork`], [`fork_join`], [`race`], [`map`], [`dag`], [`NamedDag`] |
-//! | Recover | [`with_retry`], [`fallback`], [`halving`] |
-//! | Stream | [`from_iter`], [`stream`], [`pool`], [`pool_by_key`], [`split`], [`merge`], [`collect`], [`gather`] |
-//! | Control and watch a run | [`RunOptions`], [`events`], [`Observer`], [`Trace`], [`Shape`] |
+//! | Make a step that has the context | [`context_node`], [`async_context_node`] |
+//! | Trace a call to the outside | [`Tool`], [`tool_node`] |
+//! | Branch and loop | [`compose`], [`repeat`], [`converged`] |
+//! | Run side by side | [`fork_join`], [`race`], [`map`], [`dag`], [`NamedDag`] |
+//! | Fail and recover | [`Error`], [`ErrorKind`], [`Settled`], [`Retry`], [`fallback`] |
+//! | Start and end a stream | [`from_iter`], [`from_stream`], [`stream`], [`collect`], [`gather`] |
+//! | Route a stream | [`pool_by_key`], [`split`], [`merge`], [`halving`] |
+//! | Set a deadline, or cancel | [`RunOptions`] |
+//! | See what happened | [`Trace`], [`Step`], [`Hint`], [`Cost`], [`events`], [`Shape`] |
+//! | Write middleware | [`Wrapper`] |
 //!
-//! | Feature | Default | Adds |
-//! |---|---|---|
-//! | `tokio` | yes | Deadlines, timeouts, `batch`, `blocking_node`, and pools that use every thread |
-//! | `fast-clock` | yes | Step timing from the processor's counter |
-//! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
-//! | `limit` | no | `Limit`: rate and concurrency limits that nodes share, fixed or adaptive |
-//! | `serde` | no | `Serialize` and `Deserialize` for envelopes, traces, hints and errors |
-//! | `journal` | no | `Cache`, and steps that are done once: what checkpoints and waits stand on |
-//! | `html` | no | `Trace::to_html`: a trace as a page to open in a browser |
-//! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a node, and a graph as one |
-//! | `tracing` | no | A `tracing` span for every step |
+//! ## For authors of adapters
+//!
+//! A program that only builds and runs graphs needs none of these.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Export steps as they run | [`Observer`], [`Path`], [`Segment`] |
+//! | Store the results of steps | [`Journal`], [`Question`], [`Fingerprint`], [`Recalled`], [`Fate`] |
+//! | Write a type that stands for another node | [`Role`] |
 
 mod boxed;
 mod clock;

@@ -35,11 +35,3 @@ pub use scripted::Scripted;
 pub use secrets::{is_secret_variable, keep_secret, mask_secrets};
 #[cfg(feature = "tools")]
 pub use tools::{FileEdit, Files, Shell};
-
-#[cfg(all(doctest, feature = "tools", feature = "mcp-server"))]
-#[doc = include_str!("../../../docs/tools.md")]
-mod manual {}
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/agents.md")]
-mod agents_manual {}

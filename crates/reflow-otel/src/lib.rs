@@ -1,5 +1,4 @@
-#![cfg_attr(feature = "otlp", doc = include_str!("../README.md"))]
-#![cfg_attr(not(feature = "otlp"), doc = "OpenTelemetry spans and metrics for Reflow graphs: see [`Telemetry`].")]
+#![doc = include_str!("../README.md")]
 
 mod gen_ai;
 mod live;

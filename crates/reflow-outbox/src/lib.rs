@@ -54,11 +54,6 @@ mod waiting;
 mod watch;
 mod worker;
 
-/// So that the samples of this page of the manual run.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/sagas.md")]
-mod sagas {}
-
 pub use admin::Resend;
 pub use cache::{cache_on, open_cache};
 pub use child::{Child, ChildFailed};

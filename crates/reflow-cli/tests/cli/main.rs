@@ -9,6 +9,7 @@ mod mcp;
 mod model;
 mod page;
 mod project;
+mod readme;
 mod running;
 mod safety;
 mod serving;
