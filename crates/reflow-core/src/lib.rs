@@ -43,6 +43,20 @@
 //! | Export steps as they run | [`Observer`], [`Path`], [`Segment`] |
 //! | Store the results of steps | [`Journal`], [`Question`], [`Fingerprint`], [`Recalled`], [`Fate`] |
 //! | Write a type that stands for another node | [`Role`] |
+//!
+//! ## Features
+//!
+//! | Feature | Default | Adds |
+//! |---|---|---|
+//! | `tokio` | yes | Deadlines, timeouts, `batch`, `blocking_node`, and pools that use every thread |
+//! | `fast-clock` | yes | Step timing from the processor's counter |
+//! | `http` | yes | `Error::http`: the right error for a status and its `Retry-After` |
+//! | `limit` | no | `Limit`: rate and concurrency limits that steps share, fixed or adaptive |
+//! | `serde` | no | `Serialize` and `Deserialize` for outputs, traces, hints and errors |
+//! | `journal` | no | `Cache`, and the means to save a step's result |
+//! | `html` | no | `Trace::to_html`: a trace as a page to open in a browser |
+//! | `tower` | no | `service_node` and `into_service`: a tower `Service` as a step, and a graph as a `Service` |
+//! | `tracing` | no | A `tracing` span for every step |
 
 mod boxed;
 mod clock;
