@@ -117,9 +117,10 @@ impl Runner {
         let Claim { ref args, attempt, first, .. } = *claim;
         // Not by the error's kind: a refusal would come back at once, and without its hints.
         let backoff = || self.router.retry.wait(&"failed".into(), attempt);
-        let Some(route) = self.router.routes.get(&*args.kind) else {
-            let next = if self.leaver.is_some() { Next::Leave } else { Next::Retry(backoff()) };
-            return (next, Outcome::because(format_args!("no route for jobs of kind {:?}", args.kind)));
+        let route = match self.router.find(&args.kind) {
+            Ok(route) => route,
+            Err(error) if self.leaver.is_some() => return (Next::Leave, Outcome::because(error)),
+            Err(error) => return (Next::Retry(backoff()), Outcome::because(error)),
         };
         let journal = Arc::new(Journal::new(claim, route.outline.clone(), self, abort.clone()));
         if !first || args.is_branch {

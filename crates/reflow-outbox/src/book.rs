@@ -15,7 +15,7 @@ use crate::strays::{Doubt, Strays, name};
 
 pub(crate) struct Book {
     outline: Arc<Outline>,
-    pub has_first_paths: bool,
+    pub path_version: u32,
     entries: BTreeMap<String, Entry>,
     /// The ids whose entries may differ from their rows.
     pub changed: BTreeSet<String>,
@@ -58,14 +58,18 @@ impl From<Doubt> for Stop {
     }
 }
 
+/// The rules that a job's paths go by. It keeps the first if the migration marked it, or if 0.1 has saved a step of it.
+pub(crate) fn path_version(is_marked: bool, stored: &[Entry]) -> u32 {
+    if is_marked || stored.iter().any(|entry| entry.input.is_none()) { 1 } else { 2 }
+}
+
 impl Book {
     pub fn new(outline: Arc<Outline>) -> Self {
         let (entries, changed, added, strays, moved, elements) = Default::default();
-        Self { outline, has_first_paths: false, entries, changed, added, strays, moved, elements }
+        Self { outline, path_version: path_version(false, &[]), entries, changed, added, strays, moved, elements }
     }
 
     pub fn load(&mut self, stored: Vec<Entry>) -> Result<(), Stop> {
-        self.has_first_paths |= stored.iter().any(|entry| entry.input.is_none());
         self.entries.extend(stored.into_iter().map(|entry| (entry.id().into(), entry)));
         for (id, entry) in &self.entries {
             if let Some(Element { place, first }) = &entry.element {
@@ -141,7 +145,7 @@ impl Book {
         let mut id = if question.is_element() { self.elements.take(&place, question) } else { place.clone() };
         self.strays.reach(&place);
         if !self.entries.contains_key(&id) && !self.moved.contains_key(&id) {
-            match self.strays.follow(question, &self.outline, self.has_first_paths) {
+            match self.strays.follow(question, &self.outline, self.path_version == 1) {
                 Some(old) => _ = self.moved.insert(id.clone(), old),
                 None => self.add(&id, place.clone(), question)?,
             }

@@ -38,9 +38,7 @@ impl Outbox {
     #[doc(alias = "fork", alias = "rewind")]
     pub async fn resend_from(&self, id: JobId, path: &str, router: &Router) -> Result<JobId> {
         let Glance { job, kind, .. } = Glance::read(id, &self.pool).await?;
-        let no_route = || OutboxError::invalid(format!("no route for jobs of kind {kind:?}"));
-        let (shape, family) =
-            (&router.routes.get(&*kind).ok_or_else(no_route)?.shape, Family::read(&self.pool, job).await?);
+        let (shape, family) = (&router.find(&kind)?.shape, Family::read(&self.pool, job).await?);
 
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;

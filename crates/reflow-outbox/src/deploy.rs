@@ -77,7 +77,7 @@ impl Outbox {
 }
 
 fn accepts<'a>(router: &'a Router, kind: &str, input: &str) -> Result<&'a Route, String> {
-    let route = router.routes.get(kind).ok_or_else(|| format!("no route for jobs of kind {kind:?}"))?;
+    let route = router.find(kind).map_err(|error| error.to_string())?;
     // This reads the input. The run is lazy, and is dropped.
     (route.run)(input, RunOptions::new()).map(|_| route).map_err(|error| error.to_string())
 }

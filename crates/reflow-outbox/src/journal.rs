@@ -11,7 +11,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::attempt::{Claim, Runner};
-use crate::book::{Book, Stop};
+use crate::book::{Book, Stop, path_version};
 use crate::codec::{RESULT_LIMIT, check_size, now, raw};
 use crate::entry::{Commit, Entry};
 use crate::error::Result;
@@ -156,13 +156,13 @@ impl Journal {
             self.state().family = family;
         }
         let state = &mut *self.state();
-        (state.book.has_first_paths, state.logged) = (has_first_paths, logged);
+        (state.book.path_version, state.logged) = (path_version(has_first_paths, &stored), logged);
         state.turn = stored.last().map_or(0, |entry| entry.turn);
         Ok(state.book.load(stored))
     }
 
     pub(crate) fn path_version(&self) -> u32 {
-        if self.state().book.has_first_paths { 1 } else { 2 }
+        self.state().book.path_version
     }
 
     /// Cancels the run, so that no fallback or settle can go on from the error that this returns.

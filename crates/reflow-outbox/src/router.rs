@@ -65,6 +65,10 @@ impl Router {
         Self { retry: self.retry.backoff(first, longest), ..self }
     }
 
+    pub(crate) fn find(&self, kind: &str) -> Result<&Route> {
+        self.routes.get(kind).ok_or_else(|| OutboxError::invalid(format!("no route for jobs of kind {kind:?}")))
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         self.twice.map_or(Ok(()), |kind| Err(OutboxError::invalid(format!("the kind {kind:?} has two routes"))))
     }

@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use reflow_core::{Choice, Envelope, Error, Journal, RunOptions};
 use serde_json::value::RawValue;
 
+use crate::book::path_version;
 use crate::codec::{decode, now, raw};
 use crate::entry::{Entry, slot};
 use crate::error::{OutboxError, Result};
@@ -17,6 +18,7 @@ use crate::outbox::Outbox;
 use crate::query::Glance;
 use crate::router::Router;
 use crate::sql::sql;
+use crate::waiting::wake;
 
 /// Stands between each attempt and its journal.
 pub trait Tap: Send + Sync {
@@ -34,9 +36,7 @@ pub fn tapped(mut router: Router, tap: Arc<dyn Tap>) -> Router {
 
 /// Runs a route with no job, from the JSON of one envelope to that of another.
 pub async fn rehearse(router: &Router, kind: &str, input: &str, options: RunOptions) -> Result<Result<String, Error>> {
-    let route =
-        router.routes.get(kind).ok_or_else(|| OutboxError::invalid(format!("no route for jobs of kind {kind:?}")))?;
-    let (ran, outcome) = (route.run)(input, options)?.await;
+    let (ran, outcome) = (router.find(kind)?.run)(input, options)?.await;
     Ok(ran.map(|()| outcome.envelope.map(|json| json.get().into()).unwrap_or_default()))
 }
 
@@ -80,9 +80,7 @@ pub async fn hurry(outbox: &Outbox, paused: &[Job]) -> Result<bool> {
     let skipped = (first - now()).max(0);
     for (job, until, entry) in timed {
         Entry { until: Some(until - skipped), ..entry }.update(job, &mut tx).await?;
-        let wake = sql("UPDATE river_job SET state = 'available', scheduled_at = {timestamp},
-             metadata = {without metadata 'waiting'} WHERE id = $1");
-        wake.int(job).execute(&mut tx).await?;
+        wake(job).execute(&mut tx).await?;
     }
     tx.commit().await?;
     Ok(true)
@@ -107,7 +105,6 @@ pub async fn saved(outbox: &Outbox, id: JobId) -> Result<(Vec<Saved>, u32)> {
     let job = Glance::read(id, &outbox.pool).await?.job;
     let entries = Entry::read(&outbox.pool, job).await?;
     let paths = sql("SELECT paths = 1 FROM reflow_job WHERE job = $1").int(job).first(&outbox.pool).await?;
-    let has_first_paths = paths == Some((true,)) || entries.iter().any(|entry| entry.input.is_none());
     let mut children: HashMap<_, _> = Family::read(&outbox.pool, job).await?.outputs(&entries)?;
     let saved = |entry: &Entry| {
         let answer = match children.remove(&slot(entry.id())) {
@@ -131,5 +128,5 @@ pub async fn saved(outbox: &Outbox, id: JobId) -> Result<(Vec<Saved>, u32)> {
         })
     };
     let saved = Entry::outermost(&entries, |_| true).map(saved).collect::<Result<_>>()?;
-    Ok((saved, if has_first_paths { 1 } else { 2 }))
+    Ok((saved, path_version(paths == Some((true,)), &entries)))
 }

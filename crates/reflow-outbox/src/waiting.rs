@@ -18,7 +18,7 @@ use crate::lease::announce;
 use crate::outbox::Outbox;
 use crate::query::Glance;
 use crate::signal::Signal;
-use crate::sql::{InTransaction, sql};
+use crate::sql::{InTransaction, Sql, sql};
 
 /// A wait of a job that no signal has been sent to yet. From [`Outbox::waits`].
 #[derive(Clone)]
@@ -167,6 +167,13 @@ impl Outbox {
     }
 }
 
+/// Makes a paused job due now.
+pub(crate) fn wake(job: i64) -> Sql<'static> {
+    let wake = sql("UPDATE river_job SET state = 'available', scheduled_at = {timestamp},
+         metadata = {without metadata 'waiting'} WHERE id = $1");
+    wake.int(job)
+}
+
 fn is_over(status: Status) -> bool {
     matches!(status, Status::Completed | Status::Cancelled)
 }
@@ -209,9 +216,7 @@ async fn deliver(
     );
     insert.int(job).text(name).text(payload).text(wait).int(to.is_some().into()).execute(&mut tx).await?;
     if waiting.iter().any(|awaited| awaited == name) {
-        let wake = sql("UPDATE river_job SET state = 'available', scheduled_at = {timestamp},
-             metadata = {without metadata 'waiting'} WHERE id = $1");
-        wake.int(job).execute(&mut tx).await?;
+        wake(job).execute(&mut tx).await?;
         announce((&mut tx).into(), &queue).await?;
     }
     Ok(())
