@@ -8,7 +8,7 @@ use reflow_outbox::{Payload, testing};
 use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
-use crate::difference::{brief, difference, parse};
+use crate::difference::{brief, difference, parse, unordered};
 use crate::error::{Result, TestError};
 use crate::player::Player;
 use crate::recorder::Recorder;
@@ -92,6 +92,7 @@ fn mismatch(file: &Path, why: String) -> TestError {
 pub(crate) fn other_end<O: Payload>(before: &End, now: &End) -> Option<String> {
     let words = |end: &End| match end {
         End::Value(value) => format!("the value {}", brief(value.get(), 0)),
+        End::Failure(error) if error.is_permanent() => format!("{error:?} (permanent)"),
         End::Failure(error) => format!("{error:?}"),
     };
     match (before, now) {
@@ -105,7 +106,7 @@ pub(crate) fn other_end<O: Payload>(before: &End, now: &End) -> Option<String> {
 
 /// A run adds to the message of a refusal that no retry has met, after its trace has taken that.
 fn is_same(before: &reflow_core::Error, now: &reflow_core::Error) -> bool {
-    (before.kind(), before.path()) == (now.kind(), now.path())
+    (before.kind(), before.path(), before.is_permanent()) == (now.kind(), now.path(), now.is_permanent())
         && (before.kind() == reflow_core::ErrorKind::Refused || before.to_string() == now.to_string())
 }
 
@@ -115,6 +116,12 @@ fn changed<T: Payload>(before: &RawValue, now: &RawValue) -> Option<String> {
         let envelope = serde_json::to_string(&Envelope::new(value)).ok()?;
         Fingerprint::of(&Envelope::<T>::from_json(&envelope).ok()?.value).ok()
     };
-    let is_same = fingerprint(before).is_some_and(|before| Some(before) == fingerprint(now));
-    if is_same { None } else { difference(&parse(before), &parse(now)) }
+    let [old, new] = [before, now].map(parse);
+    match (fingerprint(before), fingerprint(now)) {
+        // Today's type passes over a field that it has lost.
+        (Some(before), Some(now)) if before == now => difference(&unordered(old), &unordered(new)),
+        // A `Value` rounds the largest numbers.
+        (Some(_), Some(_)) if old == new => difference(&before.get().into(), &now.get().into()),
+        _ => difference(&old, &new),
+    }
 }

@@ -43,6 +43,30 @@ async fn a_change_is_named_with_its_path() {
     assert_has(retyped.replay(&file).unwrap_err(), &["what `p/a` gave no longer decodes"]);
 }
 
+#[tokio::test]
+async fn no_change_of_the_end_is_passed_over() {
+    #[derive(Debug, Serialize, Deserialize)]
+    struct Receipt {
+        cents: u32,
+    }
+    let (_folder, file) = file();
+    let full = Trial::new(|| node(|cents: u32| serde_json::json!({ "cents": cents, "tax": 1 })));
+    full.record(&file, 5).await.unwrap().unwrap();
+    assert_has(Trial::new(|| node(|cents| Receipt { cents })).replay(&file).unwrap_err(), &["`tax` was 1"]);
+
+    let large = |less: u128| Trial::new(move || node(move |_: u32| u128::MAX - less));
+    large(0).record(&file, 5).await.unwrap().unwrap();
+    assert_has(large(1).replay(&file).unwrap_err(), &["the result has changed"]);
+
+    let failing = |error: Error| Trial::new(move || fails_with(error.clone())).job(|job| job.attempts(1));
+    failing(Error::permanent("no")).record(&file, 5).await.unwrap().unwrap_err();
+    assert_has(failing("no".into()).replay(&file).unwrap_err(), &["(permanent); now it ends with"]);
+}
+
+fn fails_with(error: Error) -> impl Node<u32, u32> {
+    try_node(move |_: u32| Err(error.clone()))
+}
+
 #[derive(Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 #[error("only {0} left")]
 struct OutOfStock(u32);
