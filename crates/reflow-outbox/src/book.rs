@@ -128,7 +128,10 @@ impl Book {
 
     /// The entries that differ from their rows, which the caller is to write.
     pub fn take_changes(&mut self, mut write: impl FnMut(&mut Entry)) {
-        for id in std::mem::take(&mut self.changed) {
+        let mut changed = Vec::from_iter(std::mem::take(&mut self.changed));
+        // A step that failed came before the answer that its entry is written with.
+        changed.sort_by_key(|id| self.entries.get(id).is_some_and(Entry::is_finished));
+        for id in changed {
             let Some(entry) = self.entries.get_mut(&id) else { continue };
             if entry.stored_as_spare.replace(entry.is_spare) != Some(entry.is_spare) {
                 write(entry);

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use reflow_core::{Path, Segment, Shape};
+use reflow_core::Path;
 use serde_json::json;
 use uuid::Uuid;
 
@@ -11,23 +11,12 @@ use crate::error::{OutboxError, Result};
 use crate::family::Family;
 use crate::job::JobId;
 use crate::lease::announce;
+use crate::order::{Chosen, Order};
 use crate::outbox::Outbox;
 use crate::query::Glance;
-use crate::router::Router;
+use crate::router::{Route, Router};
 use crate::sql::{Tx, sql};
 use crate::undone::{after_undo, check_settled};
-
-/// How a step stands to the chosen one.
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    /// It is that step, is inside or around it, or comes after it.
-    Follows,
-    Independent,
-    /// They part ways in a body that decides at run time.
-    Unknown {
-        is_concurrent: bool,
-    },
-}
 
 impl Outbox {
     /// Enqueues a copy of a finished job, which runs the step at `path` anew, and all that follows from
@@ -35,10 +24,12 @@ impl Outbox {
     ///
     /// The copy has its own idempotency keys, and no [key](crate::NewJob::key). It runs anew what the old
     /// job has undone, and never undoes a step that it kept.
+    ///
+    /// It refuses a step that has no checkpoint, if the graph does not tell which of the others follow from it.
     #[doc(alias = "fork", alias = "rewind")]
     pub async fn resend_from(&self, id: JobId, path: &str, router: &Router) -> Result<JobId> {
         let Glance { job, kind, .. } = Glance::read(id, &self.pool).await?;
-        let (shape, family) = (&router.find(&kind)?.shape, Family::read(&self.pool, job).await?);
+        let (route, family) = (router.find(&kind)?, Family::read(&self.pool, job).await?);
 
         let mut link = self.pool.link().await?;
         let mut tx = link.begin().await?;
@@ -50,7 +41,7 @@ impl Outbox {
         let mut entries = Entry::read(&mut tx, job).await?;
         let children = family.outputs(&entries)?;
         let Ok(from) = path.trim().parse::<Path>();
-        if shape.find(&from).is_none()
+        if route.shape.find(&from).is_none()
             && (from.is_empty() || !entries.iter().any(|entry| entry.location().starts_with(&from)))
         {
             let some = Vec::from_iter(entries.iter().take(5).map(|entry| &entry.path));
@@ -63,9 +54,10 @@ impl Outbox {
         after_undo(&mut entries, &HashSet::from_iter(undone));
         let failed = |entry: &&mut Entry| children.get(&slot(entry.id())).is_some_and(Option::is_none);
         entries.iter_mut().filter(failed).for_each(Entry::forget_answer);
+        let kept = keep(entries, &from, route)?;
 
         let (new, copy) = copy_job(&mut tx, job).await?;
-        for entry in keep(entries, &from, shape) {
+        for entry in kept {
             let row = entry.to_row();
             let insert =
                 sql("INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry) VALUES ($1, $2, $3, $4, $5)");
@@ -101,9 +93,9 @@ async fn copy_job(tx: &mut Tx<'_>, job: i64) -> Result<(JobId, i64)> {
     Ok((id, copy))
 }
 
-fn keep(mut entries: Vec<Entry>, from: &Path, shape: &Shape) -> Vec<Entry> {
+fn keep(mut entries: Vec<Entry>, from: &Path, route: &Route) -> Result<Vec<Entry>> {
     let chosen = Vec::from_iter(entries.iter().filter(|entry| entry.location().starts_with(from)));
-    let began = chosen.iter().map(|entry| entry.turn).min().unwrap_or(i64::MAX);
+    let began = chosen.iter().map(|entry| entry.turn).min();
     // The step is on a way that was given up, whose first entry would send the job past it again.
     if !chosen.is_empty() && chosen.iter().all(|entry| entry.is_spare) {
         let shared = |entry: &&mut Entry| {
@@ -116,51 +108,27 @@ fn keep(mut entries: Vec<Entry>, from: &Path, shape: &Shape) -> Vec<Entry> {
             .into_iter()
             .for_each(|first| first.choice = None);
     }
-    entries.retain_mut(|entry| {
-        entry.wait.iter_mut().for_each(|wait| wait.taken = None);
-        let is_later = entry.turn > began;
-        let is_kept = match order(entry, from, shape) {
-            Order::Follows => false,
-            Order::Independent => true,
+    let (chosen, mut kept) = (Chosen::new(from, route), Vec::new());
+    for mut entry in entries.into_iter().filter(|entry| entry.is_finished() || entry.choice.is_some()) {
+        let is_kept = match (chosen.order(&entry), began) {
+            (Order::Follows, _) => false,
+            (Order::Independent, _) => true,
+            (Order::Unknown { .. }, None) => {
+                return Err(OutboxError::invalid(format!(
+                    "the job has no checkpoint at `{from}`, and today's graph does not tell whether `{}` came before \
+                     it; name a step by the path of its checkpoint",
+                    entry.path
+                )));
+            }
+            (Order::Unknown { .. }, Some(began)) if entry.turn < began => true,
             // Only its input can tell whether it follows. No approval is left to that.
-            Order::Unknown { is_concurrent: true } if is_later => {
+            (Order::Unknown { is_concurrent }, _) => {
                 entry.follows_undo = true;
-                entry.wait.is_none()
+                is_concurrent && entry.wait.is_none()
             }
-            Order::Unknown { .. } => !is_later,
         };
-        is_kept && (entry.is_finished() || entry.choice.is_some())
-    });
-    entries
-}
-
-fn order(entry: &Entry, from: &[Segment], graph: &Shape) -> Order {
-    let path = entry.location();
-    let Some(at) = path.iter().zip(from).position(|(own, chosen)| own != chosen) else { return Order::Follows };
-    let (own, chosen, is_concurrent) = (&path[at], &from[at], entry.branches.contains(&at));
-    let parts = graph.find(&path[..at]).and_then(|outer| {
-        let index =
-            |step| outer.parts.iter().position(|part| outer.part(step).is_some_and(|found| std::ptr::eq(part, found)));
-        Some((outer, index(chosen)?, index(own)?))
-    });
-    let is_same_node = (own.name(), own.number()) == (chosen.name(), chosen.number());
-    let follows = match parts {
-        Some((outer, chosen, own)) if chosen != own => feeds(outer, chosen, own),
-        _ if is_same_node && own.position().is_some() && chosen.position().is_some() => !is_concurrent && own > chosen,
-        _ => return Order::Unknown { is_concurrent },
-    };
-    if follows { Order::Follows } else { Order::Independent }
-}
-
-/// Whether edges lead from one part to another.
-fn feeds(shape: &Shape, from: usize, to: usize) -> bool {
-    let (mut reached, mut known) = (HashSet::from([from]), 0);
-    while std::mem::replace(&mut known, reached.len()) < reached.len() {
-        for (source, target) in &shape.edges {
-            if reached.contains(source) {
-                reached.insert(*target);
-            }
-        }
+        entry.wait.iter_mut().for_each(|wait| wait.taken = None);
+        kept.extend(is_kept.then_some(entry));
     }
-    reached.contains(&to)
+    Ok(kept)
 }

@@ -8,7 +8,7 @@ use crate::error::{OutboxError, Result};
 use crate::family::Family;
 use crate::job::{Job, JobId, Status};
 use crate::outbox::Outbox;
-use crate::query::{Filter, Glance};
+use crate::query::JOBS;
 use crate::router::{Route, Router};
 use crate::sql::sql;
 use crate::strays::{Doubt, name};
@@ -34,26 +34,25 @@ impl Outbox {
     #[doc(alias = "deploy")]
     pub async fn unfit(&self, router: &Router) -> Result<Vec<Unfit>> {
         router.check()?;
+        // One statement, since a job may change its status between two.
+        let unfinished = sql(format!(
+            "SELECT id, uuid FROM {JOBS} WHERE state IN ('available', 'pending', 'retryable', 'running', 'scheduled')
+             ORDER BY id DESC"
+        ));
         let mut unfit = Vec::new();
-        for status in [Status::Queued, Status::Running, Status::Paused, Status::Interrupted, Status::Undoing] {
-            let first = Filter::newest(100).status(status);
-            let mut page = self.list(first.clone()).await?;
-            while let Some(last) = page.last().map(|job| job.id) {
-                for job in page {
-                    let why = self.obstacle(&job, router).await?;
-                    unfit.extend(why.map(|why| Unfit { id: job.id, kind: job.kind, why }));
-                }
-                page = self.list(first.clone().before(last)).await?;
-            }
+        for (row, id) in unfinished.all::<(i64, String)>(&self.pool).await? {
+            let job = match self.job(id.parse()?).await {
+                Ok(job) if !job.status.is_finished() => job,
+                Ok(_) | Err(OutboxError::NotFound(_)) => continue,
+                Err(error) => return Err(error),
+            };
+            let why = self.obstacle(&job, row, router).await?;
+            unfit.extend(why.map(|why| Unfit { id: job.id, kind: job.kind, why }));
         }
         Ok(unfit)
     }
 
-    async fn obstacle(&self, job: &Job, router: &Router) -> Result<Option<String>> {
-        let row = match Glance::read(job.id, &self.pool).await {
-            Err(OutboxError::NotFound(_)) => return Ok(None),
-            glance => glance?.job,
-        };
+    async fn obstacle(&self, job: &Job, row: i64, router: &Router) -> Result<Option<String>> {
         let undos = sql("SELECT path, undo, input FROM reflow_undo WHERE job = $1 AND stage = 'due' AND undo <> ''");
         for (path, kind, input) in undos.int(row).all::<(String, String, String)>(&self.pool).await? {
             if let Err(why) = accepts(router, &kind, &input) {

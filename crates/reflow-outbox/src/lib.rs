@@ -30,6 +30,7 @@ mod limits;
 mod link;
 mod log;
 mod migrate;
+mod order;
 mod outbox;
 mod outline;
 mod quarantine;

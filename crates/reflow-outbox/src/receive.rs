@@ -34,6 +34,8 @@ impl Journal {
         };
         let (commit, outcome) = {
             let state = &mut *self.state();
+            // The same attempt may ask again.
+            state.paused.remove(id);
             let inbox = state.inboxes.entry(name.into()).or_default();
             match found {
                 Some((sent, payload)) => {

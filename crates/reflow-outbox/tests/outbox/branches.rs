@@ -1,7 +1,11 @@
 //! Sending a job again from a step, and checking jobs before a deploy.
 
+use std::sync::Mutex;
+
 use reflow_core::prelude::*;
-use reflow_outbox::{Kind, OutboxError, Router, Signal, Status, durable};
+use reflow_outbox::{Kind, Outbox, OutboxError, Router, Signal, Status, durable};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 
 use crate::support::*;
 
@@ -112,6 +116,37 @@ async fn a_later_approval_is_asked_again_and_an_earlier_one_holds(db: Db) {
     assert!(unknown.contains("has no step `p/pya`") && unknown.contains("p/pay"), "{unknown}");
 }
 
+async fn no_order_is_guessed_for_a_step_without_a_checkpoint(db: Db) {
+    let (calls, id) = (Calls::default(), db.send("x").await);
+    db.signal(id, &APPROVAL, true).await.unwrap();
+    let steps = || (calls.step("quote"), echo().named("plain"), wait(), calls.step("pay"));
+    db.drain(id, &router(pipeline("p", steps()))).await;
+
+    let moved = router(pipeline("p", (pipeline("inner", steps()),)));
+    for path in ["p/inner/quote", "p/inner/plain"] {
+        let refused = db.resend_from(id, path, &moved).await.unwrap_err().to_string();
+        assert!(refused.contains("came before it") && refused.contains("`p/quote`"), "{refused}");
+    }
+    let copy = db.resend_from(id, "p/quote", &moved).await.unwrap();
+    assert_eq!(db.drain(copy, &moved).await.status, Status::Paused);
+    assert_eq!(calls.all(), ["quote", "pay", "quote"]);
+}
+
+async fn an_approval_after_a_failure_is_asked_again(db: Db) {
+    let fails = || durable("try", try_node(|_: String| -> Result<String> { Err(Error::permanent("no")) }));
+    let body = compose("body", (fails(), wait()), async |(fails, wait), text: String, cx| {
+        _ = cx.run(fails, text.clone()).await;
+        cx.run(wait, text).await
+    });
+    for (graph, path) in [(router(body), "body/try"), (router(fails().or(wait())), "fallback/try")] {
+        let id = db.send("x").await;
+        db.signal(id, &APPROVAL, true).await.unwrap();
+        assert_eq!(db.drain(id, &graph).await.status, Status::Completed);
+        let copy = db.resend_from(id, path, &graph).await.unwrap();
+        assert_eq!(db.drain(copy, &graph).await.status, Status::Paused, "{path}");
+    }
+}
+
 async fn an_undone_step_is_not_kept(db: Db) {
     let (calls, id) = (Calls::default(), db.send("x").await);
     let steps = (calls.step("a"), durable("charge", calls.node("charge")).undo(UNDO), durable("ship", fatal(1)));
@@ -166,6 +201,32 @@ on_both!(
     a_dag_goes_by_its_edges_and_a_map_by_its_elements,
     a_body_goes_by_the_order_of_its_calls,
     a_later_approval_is_asked_again_and_an_earlier_one_holds,
+    no_order_is_guessed_for_a_step_without_a_checkpoint,
+    an_approval_after_a_failure_is_asked_again,
     an_undone_step_is_not_kept,
     the_deploy_check_names_the_jobs_that_would_stop_and_runs_nothing,
 );
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_deploy_check_sees_a_job_that_wakes_meanwhile() {
+    static WHILE_CHECKING: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
+    #[derive(Serialize, Deserialize)]
+    #[serde(from = "String")]
+    struct Hooked(String);
+    impl From<String> for Hooked {
+        fn from(text: String) -> Self {
+            WHILE_CHECKING.lock().unwrap().take().into_iter().for_each(|hook| hook());
+            Self(text)
+        }
+    }
+    let db = Db::sqlite().await;
+    db.enqueue(CHILD.job("x".to_owned())).await.unwrap();
+    let (paused, outbox) = (db.send("x").await, Outbox::clone(&db));
+    db.run(paused, &router(wait()), std::future::pending::<()>()).await.unwrap();
+
+    let wake = move || Handle::current().block_on(outbox.signal(paused, &APPROVAL, true)).unwrap();
+    *WHILE_CHECKING.lock().unwrap() = Some(Box::new(|| tokio::task::block_in_place(wake)));
+    let only_children = Router::new().route(Kind::<Hooked, ()>::new(CHILD.name()), node(|_| ()));
+    assert_eq!(Vec::from_iter(db.unfit(&only_children).await.unwrap().iter().map(|job| job.id)), [paused]);
+    assert_eq!(db.job(paused).await.unwrap().status, Status::Queued);
+}
