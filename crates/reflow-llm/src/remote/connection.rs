@@ -108,6 +108,10 @@ impl Connection {
         &self.host
     }
 
+    pub fn has_credentials(&self) -> bool {
+        self.secrets.iter().any(|secret| !secret.is_empty())
+    }
+
     pub fn describe(&self, cx: &mut Context) {
         cx.attribute("server.address", self.host.clone());
         cx.attribute("server.port", self.api_base.port_or_known_default().unwrap_or_default());

@@ -6,7 +6,10 @@ use reflow_core::Cost;
 use rig_core::completion::Usage;
 use serde_json::Value;
 
-use super::{connection::Connection, vendor::Protocol};
+use super::{
+    connection::Connection,
+    vendor::{Protocol, Vendor},
+};
 use crate::{Message, Reply, Request};
 
 /// The usual figure for English text.
@@ -27,15 +30,24 @@ impl Connection {
         cost.reasoning_tokens = usage.reasoning_tokens.unwrap_or(0);
 
         let spec = &self.spec;
+        let names = [answered_as.unwrap_or_default(), &spec.model];
         let listed = || {
-            let pricing = spec.vendor.listing(answered_as.unwrap_or_default()).or_else(|| spec.listing())?.pricing?;
+            let behind_a_proxy =
+                |name| maker(name).filter(|_| self.is_local()).and_then(|(maker, name)| maker.listing(name));
+            let listing = names.into_iter().find_map(|name| spec.vendor.listing(name).or_else(|| behind_a_proxy(name)));
+            let pricing = listing?.pricing?;
             let prices = [Some(pricing.input), Some(pricing.output), pricing.cache_read, pricing.cache_write];
             Some(dollars(cost, prices)? / 1e6)
         };
         let dollars = dollars(cost, spec.prices).or_else(|| match spec.vendor.protocol {
             // Only Ollama's cloud sends a bill.
             Protocol::Ollama => (!self.is_ollama_cloud()).then_some(0.0),
-            _ => usage.cost.as_ref().map(|cost| cost.total).or_else(listed),
+            _ => usage
+                .cost
+                .as_ref()
+                .map(|cost| cost.total)
+                .or_else(listed)
+                .or_else(|| self.is_free(names).then_some(0.0)),
         });
         dollars.map_or(cost, |dollars| cost.with_dollars(dollars))
     }
@@ -44,16 +56,26 @@ impl Connection {
         self.host() == "ollama.com" || self.spec.model.ends_with("cloud")
     }
 
-    pub fn lacks_price(&self) -> bool {
-        let is_local = match self.host().parse() {
+    fn is_local(&self) -> bool {
+        match self.host().parse() {
             Ok(IpAddr::V4(address)) => address.is_loopback() || address.is_private() || address.is_unspecified(),
             Ok(IpAddr::V6(address)) => address.is_loopback() || address.is_unique_local(),
             Err(_) => self.host() == "localhost",
-        };
-        let is_ollama = matches!(self.spec.vendor.protocol, Protocol::Ollama);
+        }
+    }
+
+    /// A local server may be a proxy. A key, a reseller's name or a hosted model's name is a sign of one.
+    fn is_free(&self, names: [&str; 2]) -> bool {
+        let is_compatible = matches!(self.spec.vendor.name, "openai" | "anthropic");
+        self.is_local()
+            && is_compatible
+            && !self.has_credentials()
+            && names.into_iter().all(|name| maker(name).is_none())
+    }
+
+    pub fn lacks_price(&self) -> bool {
         // OpenRouter's replies tell their price.
-        let needs_none = !is_ollama && is_local || self.spec.vendor.name == "openrouter";
-        !needs_none && self.cost(&Usage::new().input_tokens(1), None).dollars().is_none()
+        self.spec.vendor.name != "openrouter" && self.cost(&Usage::new().input_tokens(1), None).dollars().is_none()
     }
 
     /// For a server that reports no tokens.
@@ -75,6 +97,14 @@ impl Connection {
             .cache_creation_input_tokens(sum(&[written]));
         self.cost(&usage, None)
     }
+}
+
+/// Who makes a model that nobody can run on their own machine, and its name without a proxy's prefix.
+fn maker(name: &str) -> Option<(&'static Vendor, &str)> {
+    let name = name.rsplit('/').next().filter(|name| !name.starts_with("gpt-oss"))?;
+    let families = [("claude", "anthropic"), ("gemini", "gemini"), ("gpt-", "openai")];
+    let (_, maker) = families.into_iter().find(|(family, _)| name.starts_with(family))?;
+    Some((Vendor::named(maker)?, name))
 }
 
 /// Cached input with no price of its own costs as other input does.
