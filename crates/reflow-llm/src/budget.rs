@@ -7,6 +7,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use futures::future::BoxFuture;
 use reflow_core::{Attribute, Context, Cost, Usage};
 
 use crate::{ErrorClass, ModelError, Reply};
@@ -32,7 +33,10 @@ struct Spent {
 }
 
 #[derive(Clone)]
-struct Limit(Arc<dyn Fn(Cost) -> Option<String> + Send + Sync>);
+enum Limit {
+    Counted(Arc<dyn Fn(Cost) -> Option<String> + Send + Sync>),
+    Asked(Arc<dyn Fn() -> BoxFuture<'static, Option<String>> + Send + Sync>),
+}
 
 impl std::fmt::Debug for Limit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -60,7 +64,16 @@ impl Budget {
 
     /// A budget by a rule of your own. Before each call `refusal` gets the cost so far, and may give a reason to stop.
     pub fn until(refusal: impl Fn(Cost) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { limit: Limit(Arc::new(refusal)), spent: Arc::default() }
+        Self { limit: Limit::Counted(Arc::new(refusal)), spent: Arc::default() }
+    }
+
+    /// A budget that is kept elsewhere, as in a database that other processes share. Each call first awaits
+    /// `refusal`, which may give a reason to stop.
+    pub fn asking<F>(refusal: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Option<String>> + Send + 'static,
+    {
+        Self { limit: Limit::Asked(Arc::new(move || Box::pin(refusal()))), spent: Arc::default() }
     }
 
     /// The tokens used so far, failed and refused attempts included.
@@ -83,10 +96,6 @@ impl Budget {
             spent.cost += cost;
         }
     }
-
-    fn refusal(&self) -> Option<String> {
-        (self.limit.0)(self.cost())
-    }
 }
 
 /// Counts the calls that the journal has stood in for.
@@ -98,10 +107,19 @@ pub(crate) fn catch_up(cx: &Context) {
     });
 }
 
-pub(crate) fn check(cx: &Context) -> Result<(), ModelError> {
+pub(crate) async fn check(cx: &mut Context) -> Result<(), ModelError> {
+    let refuse = |refusal: Option<String>| refusal.map_or(Ok(()), |why| Err(ModelError::new(ErrorClass::Budget, why)));
+    let ask = |budget: &Budget| if let Limit::Asked(ask) = &budget.limit { Some(ask()) } else { None };
+    let questions = Vec::from_iter(cx.extensions().filter_map(ask));
+    for question in questions {
+        refuse(question.await)?;
+    }
+    // Last, since other calls may have ended meanwhile.
     catch_up(cx);
-    let refusal = cx.extensions::<Budget>().find_map(Budget::refusal);
-    refusal.map_or(Ok(()), |refusal| Err(ModelError::new(ErrorClass::Budget, refusal)))
+    refuse(cx.extensions().find_map(|budget: &Budget| match &budget.limit {
+        Limit::Counted(refusal) => refusal(budget.cost()),
+        Limit::Asked(_) => None,
+    }))
 }
 
 /// Puts a call's cost on its step and against every budget around it.

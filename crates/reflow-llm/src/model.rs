@@ -85,7 +85,7 @@ impl Model {
 
 impl Direct {
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
-        self.identity.begin("chat", request.size(), cx)?;
+        self.identity.begin("chat", request.size(), cx).await?;
         content::record_request(cx, &request);
         if request.schema.is_some() {
             cx.attribute("gen_ai.output.type", "json");
@@ -201,12 +201,12 @@ impl Identity {
     }
 
     /// Describes a call on its step, and refuses it if the budget is spent.
-    pub fn begin(&self, operation: &'static str, input_bytes: usize, cx: &mut Context) -> Result<(), ModelError> {
+    pub async fn begin(&self, operation: &'static str, input_bytes: usize, cx: &mut Context) -> Result<(), ModelError> {
         cx.attribute("gen_ai.operation.name", operation);
         cx.attribute("gen_ai.provider.name", self.provider.clone());
         cx.attribute("gen_ai.request.model", self.model.clone());
         cx.attribute("reflow.input.bytes", input_bytes);
-        budget::check(cx)
+        budget::check(cx).await
     }
 }
 

@@ -70,13 +70,13 @@ impl Embedder {
     }
 
     async fn embed(&self, texts: Vec<String>, cx: &mut Context) -> Result<Vec<Vec<f32>>, ModelError> {
-        self.identity.begin("embeddings", texts.iter().map(String::len).sum(), cx)?;
+        self.identity.begin("embeddings", texts.iter().map(String::len).sum(), cx).await?;
         self.connection.describe(cx);
         let most = self.model.capabilities().max_documents.max(1);
         let mut vectors = Vec::with_capacity(texts.len());
         let mut texts = texts.into_iter().peekable();
         while let Some(first) = texts.next() {
-            budget::check(cx)?;
+            budget::check(cx).await?;
             let (mut bytes, mut batch) = (first.len(), vec![first]);
             while let Some(text) = texts.next_if(|text| batch.len() < most && bytes + text.len() <= BATCH_BYTES) {
                 bytes += text.len();
