@@ -19,8 +19,6 @@ use crate::terminal::{self, Screen};
 use crate::{Exit, target};
 
 const TRIGGER: &str = "mcp";
-/// Providers take no longer name for a tool.
-const LONGEST_NAME: usize = 64;
 /// How often a client that asks for progress hears that its run is alive.
 const PULSE: Duration = Duration::from_secs(1);
 
@@ -115,7 +113,6 @@ impl Tool<Value, String> for Call {
     }
 
     fn name(&self) -> Name {
-        let fit = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        String::from_iter(self.definition.name().chars().map(fit).take(LONGEST_NAME)).into()
+        self.definition.tool_name().into()
     }
 }

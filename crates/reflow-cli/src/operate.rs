@@ -79,10 +79,15 @@ pub async fn decide(history: &History, args: Decide, decision: Decision, telemet
         // No stage starts after a rejection, so it needs no key and no budget.
         false => unspent(&order).model(Scripted::default()),
     };
-    let attempt = Attempt::prepare(&order, history, options, screen(&args), telemetry)?;
+    let attempt = match Attempt::prepare(&order, history, options, screen(&args), telemetry) {
+        Err(error) if decision.approved => return Err(error),
+        attempt => attempt,
+    };
     if !was_running {
         send().await?;
     }
+    // A rejection holds even where the run cannot go on here, as for want of a secret.
+    let Ok(attempt) = attempt else { return conclude(history.read(id).await, args.output).map(|_| Exit::Success) };
     let stop = match take_over(history, id, order).await {
         Err(_) if was_running => return leave_to("the run's own process").await,
         stop => stop?,

@@ -13,7 +13,6 @@ use serde_json::Value;
 
 use crate::diagnostic::{Invalid, Location, Problems};
 use crate::field::Text;
-use crate::model::Agent;
 use crate::yaml::Document;
 
 const DEFAULT: &str = "openai/gpt-4o-mini";
@@ -22,7 +21,7 @@ const PRICE_PARAMETERS: [&str; 2] = ["input_cost_per_token", "output_cost_per_to
 /// A model, as a workflow file names it: `provider/model?key=value`, `provider://model`, or
 /// `replay/FILE` for replies read from a file.
 ///
-/// Its serde and `Debug` forms leave out the parameters `api_key`, `header.*` and `query.*`.
+/// Its serde and `Debug` forms leave out the parameters `api_key`, `header.*` and `query.*`, and an account in `api_base`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Generator {
     pub(crate) source: Source,
@@ -68,7 +67,11 @@ impl Generator {
                 }
                 (Some(_), _) => problems.error(&text.at, format!("`{name}` must be a price in dollars")),
                 (None, _) if is_secret(name) => secrets.push((name.to_owned(), value.to_owned())),
-                (None, _) => kept.push(pair),
+                (None, _) if name == "api_base" && without_account(value) != value => {
+                    secrets.push((name.to_owned(), value.to_owned()));
+                    kept.push(format!("{name}={}", without_account(value)));
+                }
+                (None, _) => kept.push(pair.to_owned()),
             }
         }
         if price.is_some() && !PRICE_PARAMETERS.iter().all(|name| query.contains(name)) {
@@ -85,8 +88,8 @@ impl Generator {
     }
 
     /// The first of `replacement`, the agent's own, `NERVE_GENERATOR` and the default.
-    pub(crate) fn of(agent: &Agent, replacement: Option<&Self>) -> Result<Self, String> {
-        match replacement.or(agent.generator.as_ref()) {
+    pub(crate) fn of(own: Option<&Self>, replacement: Option<&Self>) -> Result<Self, String> {
+        match replacement.or(own) {
             Some(generator) => Ok(generator.clone()),
             None => variable("NERVE_GENERATOR")
                 .as_deref()
@@ -119,6 +122,17 @@ pub(crate) fn variable(name: &str) -> Option<String> {
 
 fn is_secret(parameter: &str) -> bool {
     parameter == "api_key" || parameter.starts_with("header.") || parameter.starts_with("query.")
+}
+
+/// An address without its user and password, and without a query that may be a key.
+fn without_account(address: &str) -> String {
+    let address = address
+        .split_once('?')
+        .filter(|(_, query)| !query.starts_with("api-version="))
+        .map_or(address, |(start, _)| start);
+    let Some((scheme, rest)) = address.split_once("//") else { return address.to_owned() };
+    let account = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+    format!("{scheme}//{}", &rest[account..])
 }
 
 /// The spec's own parameters win over `reasoning` and `api_base`.

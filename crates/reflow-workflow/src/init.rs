@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::apex::HOME;
+use crate::locate::HOME;
 use crate::yaml;
 
 macro_rules! starter {

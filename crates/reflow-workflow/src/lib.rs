@@ -9,10 +9,11 @@ mod generator;
 mod init;
 mod literal;
 mod loader;
+mod locate;
 mod model;
 mod nerve;
-mod placeholders;
 mod plan;
+mod registry;
 mod run;
 mod shell;
 mod template;
@@ -25,12 +26,10 @@ pub use diagnostic::{Diagnostic, Invalid, Location, Severity};
 pub use generator::Generator;
 pub use init::init;
 pub use loader::Loader;
-pub use model::{Definition, Gate};
+pub use model::{Definition, Gate, StageInput, StageNode, StageOutput};
 pub use plan::PlannedStage;
-pub use reflow_llm::mask_secrets;
 pub use run::{
-    ACTION, Answers, Input, Options, Permission, Progress, Question, Report, StageInput, StageNode, StageOutput,
-    Status, StepReport, User, Workflow,
+    ACTION, Answers, Input, Options, Permission, Progress, Question, Report, Status, StepReport, User, Workflow,
 };
 pub use trigger::Trigger;
 pub use variables::Variable;

@@ -40,7 +40,7 @@ impl Definition {
             model: self
                 .agents
                 .get(&stage.agent)
-                .and_then(|agent| Some(Generator::of(agent, generator).ok()?.name().to_owned())),
+                .and_then(|agent| Some(Generator::of(agent.generator.as_ref(), generator).ok()?.name().to_owned())),
             depends_on: stage.depends_on.clone(),
             condition: stage.condition.as_ref().map(|condition| condition.source.trim().to_owned()),
             gates: stage.gates().cloned().collect(),

@@ -51,6 +51,11 @@ impl Definition {
         std::env::var_os(name).is_none() && builtin(name, Path::new("")).is_none()
     }
 
+    /// Its name as providers take that of a tool: up to 64 letters, digits, `-` and `_`.
+    pub fn tool_name(&self) -> String {
+        self.name.chars().map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).take(64).collect()
+    }
+
     /// The JSON schema of its [`variables`](Self::variables), for offering it as a tool.
     pub fn input_schema(&self) -> Value {
         let variables = self.variables();

@@ -1,18 +1,14 @@
 //! What a run may spend, given what the history says is gone.
 
-use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
 use reflow_llm::Budget;
 use reflow_workflow::Options;
 
 use crate::history::{Entry, History, Order, Spending, Totals};
 use crate::terminal::dollars;
-
-/// How soon a run learns what other processes have spent.
-const REFRESH: Duration = Duration::from_secs(1);
 
 /// The order's models and limits, as if nothing had been spent.
 pub fn unspent(order: &Order) -> Options {
@@ -27,21 +23,13 @@ pub async fn remaining(history: &History, order: &Order, log: &[Entry]) -> Resul
     Ok(unspent(order).spent_before(Totals::of(log).cost).spent_today(today))
 }
 
-/// The workflow counts only its own calls. This also counts those of the runs beside it.
+/// The workflow counts only its own calls. Before each of them, this counts those of all runs in any process.
 pub(super) fn daily(budget: f64, spending: Arc<Spending>) -> Budget {
-    Budget::until(move |_| {
-        let spent = spending.today();
-        (spent >= budget).then(|| format!("reached the daily budget of ${budget} with {} spent", dollars(spent)))
+    Budget::asking(move || {
+        spending.clone().today().map(move |spent| match spent {
+            Ok(spent) if spent < budget => None,
+            Ok(spent) => Some(format!("reached the daily budget of ${budget} with {} spent", dollars(spent))),
+            Err(error) => Some(format!("{error:#}")),
+        })
     })
-}
-
-/// Keeps [`daily`] up to date. A database that is down stops the run by itself, at its next checkpoint.
-pub(super) async fn follow(spending: Option<&Arc<Spending>>) -> Infallible {
-    let Some(spending) = spending else { return std::future::pending().await };
-    loop {
-        tokio::time::sleep(REFRESH).await;
-        // In a task, since a write that is dropped halfway could be made twice.
-        let spending = spending.clone();
-        _ = tokio::spawn(async move { spending.sync().await }).await;
-    }
 }

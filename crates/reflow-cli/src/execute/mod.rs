@@ -1,5 +1,6 @@
 //! Running an order as an outbox job, with a checkpoint for each stage.
 
+mod activity;
 mod gate;
 mod limits;
 mod recorder;
@@ -22,7 +23,7 @@ use gate::Gatekeeper;
 pub use limits::{remaining, unspent};
 use recorder::Recorder;
 
-use crate::history::{Event, History, Order, RUN, Run};
+use crate::history::{Event, History, Order, RUN, Run, Sealed};
 use crate::terminal::{self, Screen};
 
 /// The first name in the path of every checkpoint.
@@ -47,7 +48,7 @@ impl Attempt {
         screen: Screen,
         telemetry: Option<Telemetry>,
     ) -> Result<Self> {
-        let recorder = Arc::new(Recorder::new(screen, history.spending.clone()));
+        let (input, recorder) = (order.opened_input()?, Arc::new(Recorder::new(screen, history.spending.clone())));
         let mut options = (options.directory(history.root().canonicalize()?.join(&order.directory)))
             .allow_shell(order.allow_shell)
             .user(recorder.user())
@@ -55,14 +56,14 @@ impl Attempt {
         let for_stages = recorder.clone();
         options = options.wrap_stages(move |stage, work| checkpoint(stage.to_owned(), work, for_stages.clone()));
 
-        let workflow = match (order.definition.check(&order.input), Loader::new().compile(&order.definition, options)) {
+        let workflow = match (order.definition.check(&input), Loader::new().compile(&order.definition, options)) {
             (Err(mut variables), Err(others)) => {
                 variables.diagnostics.extend(others.diagnostics);
                 Err(variables)
             }
             (checked, compiled) => checked.and(compiled),
         }?;
-        Ok(Self { workflow, input: order.input.clone(), recorder, telemetry })
+        Ok(Self { workflow, input, recorder, telemetry })
     }
 
     pub fn warnings(&self) -> &[Diagnostic] {
@@ -75,7 +76,7 @@ impl Attempt {
         let (router, mut stop) = (Router::new().route(RUN, self), pin!(maybe_done(stop)));
         let attempts = async {
             let mut job = outbox.run(id, &router, stop.as_mut()).await?;
-            // A gate was decided, or expired, while other stages ran.
+            // A gate was decided, or expired, just as the run paused.
             while job.status == Status::Queued {
                 job = match outbox.run(id, &router, stop.as_mut()).await {
                     // The command that decided has taken the run over.
@@ -96,20 +97,16 @@ impl Node<Order, ()> for Attempt {
         let progress = Progress::new();
         let _ending = self.recorder.begin(self.workflow.definition().name(), &progress, cx)?;
         let (budget, spending) = (self.workflow.definition().daily_budget(), &self.recorder.spending);
+        let journal = Arc::new(Sealed::new(cx.journal().ok_or("a run must be an outbox job")?.clone()));
         let recorded = (&self.workflow).with_options(|_| {
             let daily = budget.map(|budget| limits::daily(budget, spending.clone()));
-            daily.into_iter().fold(RunOptions::new().observe(self.recorder.observer()), RunOptions::extension)
+            let options = RunOptions::new().observe(self.recorder.observer()).journal(journal.clone());
+            daily.into_iter().fold(options, RunOptions::extension)
         });
         let input = self.input.clone().progress(&progress);
-        let work = async {
-            match &self.telemetry {
-                Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
-                None => cx.run(&recorded, input).await.map(drop),
-            }
-        };
-        tokio::select! {
-            outcome = work => outcome,
-            never = limits::follow(budget.map(|_| spending)) => match never {},
+        match &self.telemetry {
+            Some(telemetry) => cx.run(&telemetry.observe(recorded), input).await.map(drop),
+            None => cx.run(&recorded, input).await.map(drop),
         }
     }
 

@@ -7,10 +7,12 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use reflow_core::{Context, Error, Name, Observer, Result, Step, StepKind};
+use reflow_llm::mask_secrets;
 use reflow_outbox::{Log, job_id};
-use reflow_workflow::{Permission, Progress, Question, Status, User, mask_secrets};
+use reflow_workflow::{Permission, Progress, Question, Status, User};
 
 use super::CHECKPOINT;
+use super::activity::Activity;
 use crate::history::{Entry, Event, Role, Spending};
 use crate::terminal::{Screen, lock};
 
@@ -22,13 +24,14 @@ tokio::task_local! {
 pub(super) struct Recorder {
     pub screen: Screen,
     pub spending: Arc<Spending>,
+    pub activity: Activity,
     log: Mutex<Option<Log>>,
     steps: AtomicU64,
 }
 
 impl Recorder {
     pub fn new(screen: Screen, spending: Arc<Spending>) -> Self {
-        Self { screen, spending, log: Mutex::default(), steps: AtomicU64::new(0) }
+        Self { screen, spending, activity: Activity::default(), log: Mutex::default(), steps: AtomicU64::new(0) }
     }
 
     /// The report is recorded when the result is dropped, which also happens to a cancelled run.
@@ -97,6 +100,9 @@ impl Observer for Watch {
             Some(Role::Stage(_)) if step.name() == CHECKPOINT => (Role::Work, self.stage.clone()),
             Some(_) => (Role::Inner, self.stage.clone()),
         };
+        if let Role::Stage(_) = role {
+            self.recorder.activity.start();
+        }
         let watch = Self {
             recorder: self.recorder.clone(),
             id: Some(id),
@@ -144,6 +150,9 @@ impl Observer for Watch {
         if let Some(id) = self.id {
             let role =
                 self.role.map(|role| if let Role::Stage(_) = role { Role::Stage(Status::of(step)) } else { role });
+            if let Some(Role::Stage(status)) = role {
+                self.recorder.activity.finish(status == Status::Failed);
+            }
             self.record(Event::Finished { id, step: step.clone(), role });
         }
     }
@@ -160,6 +169,10 @@ impl User for Person {
         if let Ok((id, tool)) = CALL.try_with(|(id, tool)| (*id, tool.to_string())) {
             self.0.record(Some(stage), Event::Acting { id, tool, action: action.to_owned() });
         }
+    }
+
+    fn refused(&self, stage: &str, command: &str) {
+        self.0.record(Some(stage), Event::Refused(command.to_owned()));
     }
 
     fn ask<'a>(&'a self, stage: &'a str, question: &'a Question) -> BoxFuture<'a, Option<String>> {

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use jiff::Timestamp;
-use reflow_outbox::{JobId, Outbox, Signal};
+use reflow_llm::mask_secrets;
+use reflow_outbox::{Job, Outbox, Signal, Status};
 use reflow_workflow::Gate;
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +19,7 @@ pub struct Decision {
 
 impl Decision {
     pub fn new(approved: bool, reason: Option<String>) -> Self {
-        Self { approved, by: whoami::username().ok(), reason }
+        Self { approved, by: whoami::username().ok(), reason: reason.map(mask_secrets) }
     }
 
     pub fn describe(&self, gate: &str) -> String {
@@ -47,13 +48,24 @@ pub(super) struct Gates {
 }
 
 impl Gates {
-    pub async fn read(outbox: &Outbox, id: JobId, log: &[Entry]) -> Result<Self> {
-        let mut gates = Self::default();
+    pub async fn read(outbox: &Outbox, job: &Job, log: &[Entry]) -> Result<Self> {
+        let (mut gates, mut reached) = (Self::default(), Vec::new());
         for entry in log::attempts(log).next_back().unwrap_or_default() {
-            let Event::Waiting(gate) = &entry.event else { continue };
-            let why = match outbox.unread(id, &signal(gate)).await?.first() {
+            match &entry.event {
+                Event::Waiting(gate) => reached.push(gate),
+                // A stage waits at one gate at a time.
+                Event::Decided { .. } => reached.retain(|gate| Some(&gate.stage) != entry.stage.as_ref()),
+                _ => {}
+            }
+        }
+        // A running process takes a decision a moment before its log says so.
+        let waits = if job.status == Status::Running { Some(outbox.waits(job.id).await?) } else { None };
+        let is_taken = |gate| waits.iter().any(|waits| waits.iter().all(|wait| wait.signal != signal(gate).name()));
+        for gate in reached {
+            let why = match outbox.unread(job.id, &signal(gate)).await?.first() {
                 Some(decision) if decision.approved => continue,
                 Some(decision) => decision.describe(&gate.id),
+                None if is_taken(gate) => continue,
                 None if has_expired(gate, log) => expiry(&gate.id),
                 None => {
                     gates.open.push(gate.clone());

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use reflow_core::{Cost, Step};
+use reflow_llm::mask_secrets;
 use reflow_outbox::{JobId, Log};
-use reflow_workflow::{Gate, Report, Status, mask_secrets};
+use reflow_workflow::{Gate, Report, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -109,6 +110,8 @@ pub enum Event {
     Text(String),
     /// The result of a tool with `print: true`.
     Printed(String),
+    /// A command that was not allowed to run.
+    Refused(String),
     Outputs(Map<String, Value>),
     /// The stage's checkpoint stands in for it.
     Reused,

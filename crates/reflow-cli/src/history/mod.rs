@@ -6,6 +6,7 @@ mod order;
 mod private;
 mod prune;
 mod run;
+mod secrets;
 mod spending;
 mod trace;
 mod v1;
@@ -15,8 +16,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use reflow_llm::mask_secrets;
 use reflow_outbox::{Filter, Job, JobId, Outbox, OutboxError, Pool};
-use reflow_workflow::{Definition, Input, mask_secrets};
+use reflow_workflow::{Definition, Input};
 use tokio::sync::OnceCell;
 
 use gate::Gates;
@@ -24,6 +26,8 @@ pub use gate::{Decision, expiry, signal};
 pub use log::{Entry, Event, Role, Totals};
 pub use order::{Order, Queue, RUN};
 pub use run::{Heading, Run, State};
+use secrets::Seal;
+pub use secrets::Sealed;
 pub use spending::Spending;
 pub use trace::trace_of;
 
@@ -55,7 +59,9 @@ impl History {
 
     /// A history inside the project moves with it, so its runs work wherever the project then is.
     pub fn order(&self, trigger: impl ToString, definition: Definition, mut input: Input) -> Result<Order> {
+        secrets::keep(&definition, &input);
         input.task = input.task.map(mask_secrets);
+        input.variables = serde_json::from_str(&Seal::new().close(serde_json::to_string(&input.variables)?)?)?;
         let (directory, root) = (definition.directory().canonicalize()?, self.root.canonicalize()?);
         let directory = directory.strip_prefix(root).ok().filter(|_| self.url.is_none()).unwrap_or(&directory);
         Ok(Order::new(trigger.to_string(), definition, input, directory.to_owned()))
@@ -136,7 +142,7 @@ impl History {
     async fn run_of(&self, job: &Job) -> Result<Run> {
         let log = self.log(job.id, &mut 0).await?;
         let gates = match State::from(job.status) {
-            State::Queued | State::Running | State::Paused => Gates::read(self.create().await?, job.id, &log).await?,
+            State::Queued | State::Running | State::Paused => Gates::read(self.create().await?, job, &log).await?,
             _ => Gates::default(),
         };
         Run::of(job, log, gates)
@@ -152,9 +158,8 @@ impl History {
     pub async fn spent_today(&self) -> Result<f64> {
         if self.exists() {
             self.create().await?;
-            self.spending.sync().await?;
         }
-        Ok(self.spending.today())
+        self.spending.clone().today().await
     }
 
     /// Saves what was spent, and lets SQLite fold its write-ahead log into the file.

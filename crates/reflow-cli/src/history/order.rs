@@ -8,6 +8,7 @@ use reflow_outbox::{Job, Kind, NewJob};
 use reflow_workflow::{Definition, Generator, Input};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use super::secrets;
 use crate::args::{Resume, Running};
 
 /// Covers the order, the log's entries, and the names of queues, signals and checkpoints.
@@ -26,6 +27,7 @@ pub struct Order {
     version: u32,
     workflow: String,
     trigger: String,
+    /// Its variables are [sealed](super::secrets).
     pub input: Input,
     /// Where tools work. A relative path starts at the folder that holds `.reflow`.
     pub directory: PathBuf,
@@ -70,6 +72,14 @@ impl Order {
             max_cost: None,
             definition,
         }
+    }
+
+    /// The input to run with. From here on, the secrets among its variables are masked.
+    pub fn opened_input(&self) -> Result<Input> {
+        let mut input = self.input.clone();
+        input.variables = serde_json::from_str(&secrets::open(serde_json::to_string(&input.variables)?)?)?;
+        secrets::keep(&self.definition, &input);
+        Ok(input)
     }
 
     /// Takes what the command line sets, and keeps the rest.

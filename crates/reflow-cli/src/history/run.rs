@@ -147,7 +147,7 @@ impl Run {
         };
         let cost = Totals::of(&log).cost;
         Ok(Self {
-            steps: stages(&order, latest, heading.status),
+            steps: stages(&order, &log, heading.status, &open),
             outputs: last_report(&log).map(|report| report.outputs.clone()).unwrap_or_default(),
             usage: cost.usage(),
             estimated: log.iter().any(|entry| matches!(&entry.event, Event::Ended(report) if report.estimated)),
@@ -202,24 +202,28 @@ fn first_failure(entries: &[Entry]) -> Option<String> {
     failed.find_map(|(step, _)| Some(format!("stage `{}` failed: {}", step.name(), step.error()?)))
 }
 
-/// From the attempt's report, or from its steps if it is still going or was killed.
-fn stages(order: &Order, attempt: &[Entry], state: State) -> Vec<Stage> {
-    let stage = |name: &str, status, summary: &str, refused: &[String]| {
-        let is_cut_short = match status {
-            Status::Running => state != State::Running,
-            Status::Paused => matches!(state, State::Failed | State::Cancelled),
-            _ => false,
-        };
-        Stage {
-            name: name.to_owned(),
-            status: if is_cut_short { Status::Cancelled } else { status },
-            summary: summary.to_owned(),
-            refused: refused.to_vec(),
+/// From the latest attempt's report, or from its steps if it is still going or was killed.
+fn stages(order: &Order, log: &[Entry], state: State, gates: &[Gate]) -> Vec<Stage> {
+    let (attempt, mut refused) = (log::attempts(log).next_back().unwrap_or_default(), HashMap::<_, Vec<_>>::new());
+    for entry in log {
+        if let (Some(stage), Event::Refused(command)) = (&entry.stage, &entry.event) {
+            refused.entry(stage.as_str()).or_default().push(command.clone());
         }
+    }
+    let stage = |name: &str, status, summary: &str| Stage {
+        name: name.to_owned(),
+        status: match status {
+            Status::Running if state != State::Running => Status::Cancelled,
+            Status::Running if gates.iter().any(|gate| gate.stage == name) => Status::Paused,
+            Status::Paused if matches!(state, State::Failed | State::Cancelled) => Status::Cancelled,
+            status => status,
+        },
+        summary: summary.to_owned(),
+        refused: refused.get(name).cloned().unwrap_or_default(),
     };
     if let Some(report) = last_report(attempt).filter(|report| !report.steps.is_empty()) {
-        return report.steps.iter().map(|step| stage(&step.name, step.status, &step.summary, &step.refused)).collect();
+        return report.steps.iter().map(|step| stage(&step.name, step.status, &step.summary)).collect();
     }
     let seen: HashMap<&str, _> = stage_steps(attempt).map(|(step, status)| (&**step.name(), status)).collect();
-    order.definition.stages().map(|name| stage(name, seen.get(name).copied().unwrap_or_default(), "", &[])).collect()
+    order.definition.stages().map(|name| stage(name, seen.get(name).copied().unwrap_or_default(), "")).collect()
 }

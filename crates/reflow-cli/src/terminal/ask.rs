@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use console::style;
-use reflow_workflow::{Answers, Permission, Question, mask_secrets};
+use reflow_llm::mask_secrets;
+use reflow_workflow::{Answers, Permission, Question};
 use tokio::sync::{Mutex, mpsc};
 
 use super::{Screen, eprint, note, one_line};

@@ -52,6 +52,7 @@ pub fn lines(entry: &Entry, detail: Detail, stream: Stream) -> Vec<String> {
             outputs.iter().flat_map(|(name, value)| quoted(&format!("{name}: {}", as_text(value)))).collect()
         }
         Event::Reused => said(&dim.apply_to("is taken from its checkpoint")),
+        Event::Refused(command) => said(&one_line(format_args!("was refused the command: {command}"))),
         Event::Waiting(gate) => said(&format_args!("waits at the gate `{}`", one_line(&gate.id))),
         Event::Decided { gate, decision } if decision.approved => {
             said(&one_line(format_args!("goes on: {}", decision.describe(gate))))

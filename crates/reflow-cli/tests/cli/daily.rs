@@ -13,8 +13,6 @@ use crate::model::Script;
 use crate::project::{CHAIN, Printed, Process, Project, assert_has, id, steps, wait_for};
 use crate::running::SHELL;
 
-const KEY: &str = "sk-test-0123456789";
-
 fn piped(project: &Project, arguments: &[&str], input: &[u8], exit: i32) -> Printed {
     let mut process = Process::spawn(project.command(arguments).stdin(Stdio::piped()));
     // The command may refuse the input before it has read it all.
@@ -53,7 +51,7 @@ fn the_result_is_the_last_stages_outputs_if_it_has_any() {
 }
 
 /// What `logs`, `status`, `trace show` and the page say of the latest run.
-fn records(project: &Project) -> [String; 4] {
+pub fn records(project: &Project) -> [String; 4] {
     project.reflow(&["trace", "view", "last", "--no-open", "-o", "page.html"], 0);
     let print = |arguments: &[&str]| project.reflow(arguments, 0).out;
     let page = fs::read_to_string(project.path("page.html")).unwrap();
@@ -78,25 +76,6 @@ fn commands_and_edits_are_on_record() {
 }
 
 #[test]
-fn a_known_secret_is_in_no_record() {
-    let mut project = Project::with(SHELL);
-    project.environment.push(("OPENAI_API_KEY", KEY.into()));
-    project.write("key.txt", KEY);
-    project.model.script("work", Script::Call("Bash", json!({ "command": "cat key.txt; exit 1" })));
-    let printed = project.reflow(&["run", &format!("Try {KEY}"), "-g", "MODEL", "--allow-shell", "-v"], 0);
-    assert_has(&printed.err, &["[secret]"]);
-    let stored = String::from_utf8_lossy(&fs::read(project.path(".reflow/runs.db")).unwrap()).into_owned();
-    assert_has(&stored, &["cat key.txt"]);
-    for text in records(&project).into_iter().chain([stored, printed.out, printed.err]) {
-        assert!(!text.contains(KEY));
-    }
-
-    project.model.script("work", Script::Say("It is sk-test-0123456789."));
-    assert_eq!(project.reflow(&["run", "the task", "-g", "MODEL", "-q"], 0).out, "It is [secret].\n");
-    assert!(records(&project).iter().all(|text| !text.contains(KEY)));
-}
-
-#[test]
 fn a_refused_command_is_reported() {
     let project = Project::with(SHELL);
     project.model.script("work", Script::Call("Bash", json!({ "command": "touch made" })));
@@ -105,12 +84,12 @@ fn a_refused_command_is_reported() {
 }
 
 #[test]
-fn the_config_sets_how_long_a_command_may_take() {
+fn a_refusal_stays_on_record_when_the_run_is_resumed() {
     let project = Project::with(SHELL);
-    project.limit("commandTimeout: 1");
-    project.model.script("work", Script::Call("Bash", json!({ "command": "sleep 100" })));
-    project.reflow(&["run", "the task", "-g", "MODEL", "--allow-shell"], 0);
-    assert_has(&project.model.prompts()[1], &["more than 1s"]);
+    project.write("replies.yml", "work: [{call: Bash, with: {command: touch made}}]");
+    project.reflow(&["run", "the task", "-g", "replay/replies.yml"], 1);
+    assert_eq!(project.json(&["resume", "last", "-g", "MODEL"], 0)["steps"][0]["refused"], json!(["touch made"]));
+    assert_eq!(project.model.calls().len(), 1);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use serde_json::json;
 
 use crate::model::Script;
-use crate::project::{Project, assert_has, id, steps, wait_for};
+use crate::project::{Process, Project, assert_has, id, steps, wait_for};
 use crate::running::held;
 
 pub const GATED: &str = "
@@ -94,8 +94,10 @@ fn a_paused_run_can_be_cancelled() {
 
 #[test]
 fn a_gate_whose_time_has_run_out_stays_shut() {
-    let project = Project::with(&gate_with("timeout: 0.05"));
-    let id = id(&project.spawn(&["run", "the task", "-g", "MODEL", "--json"]).ends_with(3).json());
+    let project = Project::with(&gate_with("timeout: 0.02"));
+    // The time may run out before the command ends, or after.
+    let id =
+        id(&serde_json::from_str(&project.spawn(&["run", "the task", "-g", "MODEL", "--json"]).out.finish()).unwrap());
     project.wait_for_status(&id, "failed");
     assert_eq!(project.runs()[0]["status"], "failed");
     assert_has(&project.reflow(&["approve", &id], 2).err, &["nobody decided"]);
@@ -131,18 +133,52 @@ fn status_shows_what_is_to_be_judged() {
     assert_has(&project.reflow(&["status", &project.run(3)], 0).out, &["draft.text\n  some text"]);
 }
 
-#[test]
-fn an_approval_is_taken_while_another_stage_runs() {
-    let project = Project::with(&format!("{GATED}  - {{name: work, agent: operator}}"));
+/// A run that waits at its gate, beside a stage that works until the file `go` exists.
+fn beside_work(gated: &str) -> (Project, Process) {
+    let project = Project::with(&format!("{gated}  - {{name: work, agent: operator}}"));
     project.model.script("work", held());
     let process = project.spawn(&["run", "the task", "-g", "MODEL", "--allow-shell", "--json"]);
     project.wait_for_call("work");
-    wait_for("the gate", || project.json(&["status", "last"], 0).get("gates").cloned());
-    assert_eq!(project.json(&["approve", "last"], 0)["status"], "running");
-    assert_has(&project.reflow(&["approve", "last"], 2).err, &["waits at no gate"]);
+    process.err.wait_for("waits at the gate");
+    (project, process)
+}
+
+#[test]
+fn an_approved_stage_starts_while_another_runs() {
+    let (project, process) =
+        beside_work(&format!("{GATED}  - {{name: late, agent: writer, dependsOn: publish, gate: sign-off}}\n"));
+    for stage in ["publish", "late"] {
+        let waits = |run: &serde_json::Value| run["gates"][0]["stage"] == stage;
+        let run = wait_for("the gate", || Some(project.json(&["status", "last"], 0)).filter(waits));
+        assert_has(&steps(&run), &[&format!("{stage} paused")]);
+        assert_eq!(project.json(&["approve", "last"], 0)["status"], "running");
+        process.err.wait_for(&format!("{stage} succeeded"));
+    }
+    assert_has(&project.reflow(&["reject", "last"], 2).err, &["waits at no gate"]);
     project.write("go", "");
-    assert_eq!(steps(&process.ends_with(0).json()), "draft succeeded, publish succeeded, work succeeded");
-    assert_eq!(project.model.calls().len(), 4);
+    assert_eq!(
+        steps(&process.ends_with(0).json()),
+        "draft succeeded, publish succeeded, late succeeded, work succeeded"
+    );
+    assert_eq!(project.model.calls().len(), 5);
+}
+
+#[test]
+fn a_gate_beside_a_stage_pauses_the_run_when_that_ends() {
+    let (project, process) = beside_work(GATED);
+    project.write("go", "");
+    assert_eq!(steps(&process.ends_with(3).json()), "draft succeeded, publish paused, work succeeded");
+    assert_eq!(project.reflow(&["logs", "last"], 0).out.matches("waits at the gate").count(), 1);
+    project.reflow(&["approve", "last"], 0);
+}
+
+#[test]
+fn a_gate_expires_while_another_stage_runs() {
+    let (project, process) = beside_work(&gate_with("timeout: 0.001"));
+    process.err.wait_for("publish failed");
+    assert_eq!(project.model.calls().len(), 2, "the other stage is still at its command");
+    project.write("go", "");
+    assert_has(process.ends_with(1).json()["error"].as_str().unwrap(), &["nobody decided"]);
 }
 
 /// A run that a server has left at its gate.
@@ -170,7 +206,7 @@ fn a_rejection_shows_while_the_server_is_down() {
 
 #[test]
 fn an_expiry_shows_while_the_server_is_down() {
-    let project = Project::with(&gate_with("timeout: 0.05"));
+    let project = Project::with(&gate_with("timeout: 0.02"));
     let id = left_by_a_server(&project);
     assert_has(project.wait_for_status(&id, "failed")["error"].as_str().unwrap(), &["nobody decided"]);
     assert!(!project.reflow(&["status", &id], 0).out.contains("Next:"));

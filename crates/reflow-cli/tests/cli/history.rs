@@ -29,13 +29,13 @@ fn the_history_is_private_and_holds_no_key() {
     project.run(0);
     project.reflow(&["run", "the task", "-g", &format!("{}&api_key=sk-from-the-option", project.model.spec())], 0);
 
+    for (address, is_in) in [("//", "//me:sk-from-the-address@"), ("/v1", "/v1?key=sk-from-the-query")] {
+        project.reflow(&["run", "the task", "-g", &project.model.spec().replace(address, is_in)], 0);
+    }
+
     assert_eq!(fs::metadata(project.path(".reflow")).unwrap().permissions().mode() & 0o777, 0o700);
     assert_eq!(fs::read_to_string(project.path(".reflow/.gitignore")).unwrap(), "*\n");
-    let stored: Vec<u8> = fs::read_dir(project.path(".reflow"))
-        .unwrap()
-        .flat_map(|file| fs::read(file.unwrap().path()).unwrap())
-        .collect();
-    let stored = String::from_utf8_lossy(&stored);
+    let stored = project.stored();
     assert!(stored.contains("the task") && !stored.contains("sk-from"));
 }
 

@@ -11,6 +11,7 @@ mod page;
 mod project;
 mod running;
 mod safety;
+mod secrets;
 mod serving;
 mod spending;
 mod terminal;

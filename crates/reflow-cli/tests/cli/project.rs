@@ -99,6 +99,12 @@ impl Project {
         id(&self.json(&["run", "the task", "-g", "MODEL"], exit))
     }
 
+    /// The bytes of the history's files, as text.
+    pub fn stored(&self) -> String {
+        let files = fs::read_dir(self.path(".reflow")).unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
+        files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+    }
+
     pub fn runs(&self) -> Vec<Value> {
         self.json(&["status", "--limit", "1000"], 0).as_array().unwrap().clone()
     }
@@ -180,7 +186,7 @@ impl Tap {
         Self(bytes, reader)
     }
 
-    fn text(&self) -> String {
+    pub fn text(&self) -> String {
         String::from_utf8_lossy(&self.0.lock().unwrap()).into_owned()
     }
 

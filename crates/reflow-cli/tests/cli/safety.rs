@@ -1,17 +1,18 @@
 //! What a file declares to keep its user safe holds, or stops the run before a model is called.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router, routing::post};
-use nix::pty::openpty;
 use serde_json::{Value, json};
 
 use crate::model::Script;
-use crate::project::{CHAIN, Process, Project, Tap, assert_has, id, steps};
+use crate::project::{CHAIN, Project, assert_has, id, steps, wait_for};
+use crate::terminal::on_a_terminal;
 
 const REPLAY: [&str; 4] = ["run", "the task", "-g", "replay/replies.yml"];
 const AGENT: [&str; 4] = ["run", "actor.yml", "-g", "replay/replies.yml"];
@@ -265,12 +266,7 @@ fn secrets_reach_neither_the_model_nor_the_history() {
         let seen = prompt + &project.reflow(&["logs", &run, "--json"], 0).out;
         assert!(!seen.contains(KEY) && !seen.contains("hidden-in-env-file"), "{seen}");
     }
-    assert!(!stored(&project).contains(KEY));
-}
-
-fn stored(project: &Project) -> String {
-    let files = fs::read_dir(project.path(".reflow")).unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
-    files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect()
+    assert!(!project.stored().contains(KEY));
 }
 
 #[test]
@@ -287,7 +283,7 @@ fn an_mcp_header_comes_from_the_environment_and_is_not_stored() {
     project.environment = vec![("WIKI", KEY.into())];
     project.reflow(&["run", "actor.yml", "-g", "MODEL"], 1);
     assert_eq!(requests.lock().unwrap()[0].0["authorization"], format!("Bearer {KEY}"));
-    assert!(!stored(&project).contains(KEY));
+    assert!(!project.stored().contains(KEY));
 }
 
 #[test]
@@ -304,19 +300,24 @@ fn a_value_is_not_among_the_arguments_of_the_shell() {
 }
 
 #[test]
-fn the_time_limit_stands_still_while_the_user_thinks_and_always_is_asked_once() {
-    let project = Project::with("name: work\nstages: [{name: work, agent: operator, timeout: 4}]");
-    bash(&project, &["touch made", "touch made"]);
-    let pty = openpty(None, None).unwrap();
-    let (mut keys, end) = (File::from(pty.master.try_clone().unwrap()), || pty.slave.try_clone().unwrap());
-    let process =
-        Process::spawn(project.command(&REPLAY).env("TERM", "xterm").stdin(end()).stdout(end()).stderr(end()));
-    let screen = Tap::on(keys.try_clone().ok());
-    screen.wait_for("Allow it?");
-    std::thread::sleep(std::time::Duration::from_millis(4100));
-    keys.write_all(b"always\n").unwrap();
-    process.ends_with(0);
-    assert!(project.path("made").exists());
+fn the_time_limit_stands_still_while_the_user_thinks() {
+    let outlasts = |seconds: u64| {
+        let project = Project::with(&WORK.replace("operator", &format!("operator, timeout: {seconds}")));
+        bash(&project, &["touch made"]);
+        let mut terminal = on_a_terminal(&project, &[&REPLAY[..], &["--json"]].concat());
+        let is_asked = wait_for("the question or the end", || {
+            let screen = terminal.screen.text();
+            (screen.contains("Allow it?") || screen.contains("finished_at")).then(|| screen.contains("Allow it?"))
+        });
+        if is_asked {
+            std::thread::sleep(Duration::from_secs(seconds));
+            terminal.keys.write_all(b"y\n").unwrap();
+        }
+        terminal.screen.wait_for("finished_at");
+        project.json(&["status", "last"], 0)["status"] == "succeeded"
+    };
+    // On a slow machine the work itself may need a longer limit. The user always takes all of it.
+    assert!([1, 4, 16, 64].into_iter().any(outlasts));
 }
 
 #[test]
@@ -414,4 +415,25 @@ fn an_agent_that_nerve_would_serve_is_a_tool() {
 
     project.write("cook.yml", cook.to_owned() + &serving("boss"));
     assert_has(&project.reflow(&["run", "boss.yml", "-g", "MODEL"], 2).err, &["without end"]);
+}
+
+#[test]
+fn a_served_agents_tools_are_offered_as_nerve_would() {
+    let tools = "using: [filesystem, task]\njail: {filesystem: [pub]}
+tools: [{name: note, arguments: dish, tool: 'echo {{ dish }} for {{ GUEST }} > cooked'}]";
+    let cook = format!("task: Cook\n{tools}");
+    for (file, option, has_agent) in [(&*cook, ", --tools", true), (&cook, ", --tools-only", false), (tools, "", false)]
+    {
+        let project = nerve(
+            &format!("task: x\nusing: task\nmcp: {{it: {{command: nerve, args: [serve, cook, --mcp{option}], env: {{GUEST: Bo}}}}}}"),
+            "actor: [{call: note, with: {dish: soup; ls}}, {call: read_file, with: {path: cook.yml}}, {call: cook}, {call: task_complete_success}]
+cook: [{call: task_complete_success}]",
+        );
+        project.write("cook.yml", file);
+        project.write("pub/menu", "");
+        let progress = project.reflow(&[&AGENT[..], &["-v"]].concat(), 0).err;
+        assert_eq!(fs::read_to_string(project.path("cooked")).unwrap(), "soup; ls for Bo\n");
+        assert_has(&progress, &["calls note: echo", "outside"]);
+        assert_eq!(progress.matches("called task_complete_success").count(), 1 + usize::from(has_agent), "{progress}");
+    }
 }

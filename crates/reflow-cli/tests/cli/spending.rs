@@ -87,6 +87,52 @@ fn a_run_stops_when_the_one_beside_it_uses_up_the_day() {
     assert_eq!(project.model.calls().len(), 4);
 }
 
+/// The waiting run makes its next call as soon as the other process has ended.
+fn counts_other_processes(project: &Project) {
+    project.limit("dailyBudget: 1");
+    project.write(".apex/workflows/shell.yaml", crate::running::SHELL);
+    project.model.script("work", held());
+    let slow = project.spawn(&["run", "the task", "-w", "shell", "-g", &priced(project), "--allow-shell", "-v"]);
+    slow.err.wait_for("calls Bash");
+    project.reflow(&["run", "the task", "-g", &priced(project)], 0);
+    project.write("go", "");
+    assert_has(&slow.ends_with(1).out, &["daily budget of $1 with $1.0"]);
+    assert_eq!(project.model.calls().len(), 4);
+}
+
+#[test]
+fn no_call_starts_once_another_process_has_used_up_the_day() {
+    counts_other_processes(&Project::with(CHAIN));
+}
+
+#[test]
+#[ignore = "needs scripts/test-services"]
+fn no_call_starts_once_another_process_has_used_up_the_day_on_postgres() {
+    let mut project = Project::with(CHAIN);
+    project.environment.push(("REFLOW_DATABASE_URL", database(&project)));
+    counts_other_processes(&project);
+}
+
+#[test]
+fn a_local_model_is_free_and_a_proxy_slips_past_no_limit() {
+    let project = Project::with(CHAIN);
+    project.limit("maxCostPerTask: 0.00001");
+    let run = |model: &str, more: &str, exit| {
+        let generator = project.model.spec().replace("/test", model) + more;
+        project.reflow(&["run", "the task", "-g", &generator], exit)
+    };
+    for (model, more) in [("/test", ""), ("/test", "&api_key=k&input_cost_per_token=0&output_cost_per_token=0")] {
+        run(model, more, 0);
+        assert_eq!(project.json(&["status", "last"], 0)["cost"], 0.0);
+    }
+    for listed in ["/claude-haiku-4-5", "/anthropic/claude-haiku-4-5"] {
+        assert_has(&run(listed, "", 1).out, &["reached the cost limit"]);
+    }
+    for (model, more) in [("/claude-unlisted", ""), ("/our-alias", "&api_key=k"), ("/our-alias", "&header.x-key=k")] {
+        assert_has(&run(model, more, 2).err, &["has no known price"]);
+    }
+}
+
 #[test]
 fn a_gate_can_be_rejected_with_no_budget_left() {
     let project = Project::with(GATED);

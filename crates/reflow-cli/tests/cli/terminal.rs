@@ -15,13 +15,13 @@ use crate::running::SHELL;
 /// Sets the title and the clipboard, clears the screen, rewrites the line and reverses the rest.
 const UNRULY: &str = "a\x1b]0;title\x07\x1b]52;c;eA==\x07\u{9b}2J\rb\u{202e}c\nthird succeeded in 1ms";
 
-struct Terminal {
+pub struct Terminal {
     process: Process,
-    keys: File,
-    screen: Tap,
+    pub keys: File,
+    pub screen: Tap,
 }
 
-fn on_a_terminal(project: &Project, arguments: &[&str]) -> Terminal {
+pub fn on_a_terminal(project: &Project, arguments: &[&str]) -> Terminal {
     let pty = openpty(&Winsize { ws_row: 24, ws_col: 100, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
     // The copies close on exec, so that other tests' processes do not inherit them.
     let (keys, end) = (File::from(pty.master.try_clone().unwrap()), || pty.slave.try_clone().unwrap());

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use super::config::Config;
-use crate::Loader;
 use crate::allowed::{Allowed, Rule};
 use crate::diagnostic::{Location, Problems, nearest};
 use crate::field::{Field, Text};
 use crate::model::{Agent, Tool};
+use crate::registry::Registry;
 use crate::tools::Builtin;
 use crate::yaml::{self, Document};
 
@@ -20,7 +20,7 @@ pub(super) fn read(
     path: &Path,
     home: &Path,
     config: &Config,
-    loader: &Loader,
+    registry: &Registry,
     problems: &Problems,
 ) -> Option<(Text, Agent)> {
     let text = yaml::read_text(path, problems)?;
@@ -42,7 +42,7 @@ pub(super) fn read(
     ];
     let sections: Vec<_> =
         sections.iter().map(|section| section.trim()).filter(|section| !section.is_empty()).collect();
-    let (tools, allowed) = read_tools(root, config, loader);
+    let (tools, allowed) = read_tools(root, config, registry);
     let agent = Agent {
         at: root.get("model").at(),
         system: sections.join("\n\n"),
@@ -70,7 +70,7 @@ fn split(text: &str) -> Option<(&str, &str)> {
     Some((&text[..start], &text[end..]))
 }
 
-fn read_tools(root: Field<'_>, config: &Config, loader: &Loader) -> (Vec<Tool>, Allowed) {
+fn read_tools(root: Field<'_>, config: &Config, registry: &Registry) -> (Vec<Tool>, Allowed) {
     let (list, mut tools, mut own) = (root.get("tools"), Vec::<Tool>::new(), Vec::new());
     let mut names = list.names();
     let keys = Vec::from_iter(root.entries().filter(|entry| entry.key.to_lowercase().contains("tool")));
@@ -93,7 +93,7 @@ fn read_tools(root: Field<'_>, config: &Config, loader: &Loader) -> (Vec<Tool>, 
         let Text { value: name, at } = entry;
         if tools.iter().any(|tool| tool.name() == name) {
             continue;
-        } else if loader.tools.contains_key(&name) {
+        } else if registry.tools.contains_key(&name) {
             tools.push(Tool::Registered(name));
         } else if let Some(&builtin) = Builtin::APEX.iter().find(|builtin| builtin.name() == name) {
             tools.push(Tool::Builtin(builtin));
@@ -101,7 +101,7 @@ fn read_tools(root: Field<'_>, config: &Config, loader: &Loader) -> (Vec<Tool>, 
             list.problems.warn(&at, format!("the tool `{name}` is not supported, so the agent works without it"));
         } else {
             let known =
-                Builtin::APEX.iter().map(|builtin| builtin.name()).chain(loader.tools.keys().map(String::as_str));
+                Builtin::APEX.iter().map(|builtin| builtin.name()).chain(registry.tools.keys().map(String::as_str));
             list.problems.unknown(&at, "tool", &name, known);
         }
     }

@@ -11,13 +11,13 @@ use std::sync::Arc;
 
 use config::Config;
 
-use crate::Loader;
 use crate::diagnostic::{Location, Problems};
 use crate::field::Text;
+use crate::locate::HOME;
 use crate::model::{Agent, Definition};
+use crate::registry::Registry;
 use crate::yaml::{self, Document};
 
-pub(crate) const HOME: &str = ".apex";
 const DEFAULT_WORKFLOW: &str = "feature";
 
 /// The nearest `.apex` folder at or above `folder`.
@@ -49,7 +49,7 @@ struct AgentFile {
 }
 
 pub(crate) struct Project<'a> {
-    loader: &'a Loader,
+    registry: &'a Registry,
     home: PathBuf,
     root: PathBuf,
     config: Config,
@@ -58,13 +58,13 @@ pub(crate) struct Project<'a> {
 }
 
 impl<'a> Project<'a> {
-    pub fn open(home: &Path, loader: &'a Loader) -> Self {
+    pub fn open(home: &Path, registry: &'a Registry) -> Self {
         let config_problems = Problems::default();
         let config = Config::read(home, &config_problems);
         let mut agents = BTreeMap::<_, AgentFile>::new();
         for path in yaml::entries(&home.join("agents")).into_iter().filter(|path| is_agent(path)) {
             let problems = Problems::default();
-            let (name, agent) = agent::read(&path, home, &config, loader, &problems).unzip();
+            let (name, agent) = agent::read(&path, home, &config, registry, &problems).unzip();
             let stem = || Text {
                 value: path.file_stem().unwrap_or_default().display().to_string(),
                 at: Location::start_of(&path),
@@ -82,7 +82,7 @@ impl<'a> Project<'a> {
         }
         let real = Path::new(".").join(home).canonicalize().unwrap_or_else(|_| home.to_owned());
         let root = real.parent().filter(|_| real.ends_with(HOME)).unwrap_or(&real).to_owned();
-        Self { loader, home: home.to_owned(), root, config, config_problems, agents }
+        Self { registry, home: home.to_owned(), root, config, config_problems, agents }
     }
 
     /// Every workflow file, with the name that it goes by even if it is broken.
@@ -142,6 +142,6 @@ impl<'a> Project<'a> {
     }
 
     pub fn validate_agent(&self, path: &Path, problems: &Problems) {
-        agent::read(path, &self.home, &self.config, self.loader, problems);
+        agent::read(path, &self.home, &self.config, self.registry, problems);
     }
 }

@@ -64,7 +64,7 @@ impl Project<'_> {
         let items = list.items().filter(|_| !is_keyed);
         let mut drafts: Vec<_> = items.filter_map(|field| self.stage(field, &gates)).collect();
         let mut used = HashSet::new();
-        for draft in drafts.iter().filter(|draft| !self.loader.agents.contains_key(&draft.stage.agent)) {
+        for draft in drafts.iter().filter(|draft| !self.registry.agents.contains_key(&draft.stage.agent)) {
             if let Some(file) = self.agents.get(&draft.stage.agent).filter(|_| used.insert(&draft.stage.agent)) {
                 problems.extend(&file.problems);
                 definition.agents.extend(file.agent.clone().map(|agent| (draft.stage.agent.clone(), agent)));
@@ -137,8 +137,8 @@ impl Project<'_> {
     fn check_agent(&self, agent: &Text, problems: &Problems) {
         if self.config.disabled_agents.contains(&agent.value) {
             problems.error(&agent.at, format!("the config disables the agent `{}`", agent.value));
-        } else if !self.agents.contains_key(&agent.value) && !self.loader.agents.contains_key(&agent.value) {
-            problems.unknown(&agent.at, "agent", &agent.value, self.agents.keys().chain(self.loader.agents.keys()));
+        } else if !self.agents.contains_key(&agent.value) && !self.registry.agents.contains_key(&agent.value) {
+            problems.unknown(&agent.at, "agent", &agent.value, self.agents.keys().chain(self.registry.agents.keys()));
         }
     }
 }

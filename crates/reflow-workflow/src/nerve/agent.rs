@@ -5,10 +5,11 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::{Reader, builtins, folder_of, tools};
+use super::{Reader, builtins, tools};
 use crate::diagnostic::Location;
 use crate::field::{Field, Text};
 use crate::generator::{Generator, variable};
+use crate::locate::folder_of;
 use crate::model::{Actor, Agent, CostLimit, Declared, Definition, JailPath, Tool};
 use crate::template::{Templates, Uses};
 use crate::tools::Builtin;
@@ -71,7 +72,7 @@ impl Reader<'_> {
         if folder.join("tools.py").is_file() {
             problems.error(&Location::start_of(&folder.join("tools.py")), tools::NO_PYTHON);
         }
-        let (tools, commands) = tools::read(root, self.loader);
+        let (tools, commands) = tools::read(root, self.registry);
         let stores = tools.iter().filter_map(|tool| match tool {
             Tool::Declared(declared @ Declared { command: None, .. }) => Some(&declared.arguments),
             _ => None,

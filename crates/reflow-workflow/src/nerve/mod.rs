@@ -6,30 +6,21 @@ mod served;
 mod tools;
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use crate::Loader;
 use crate::diagnostic::{Location, Problems};
 use crate::generator::Generator;
+use crate::locate::{agent_in, folder_of};
 use crate::model::{Definition, Format, Stage};
+use crate::registry::Registry;
 use crate::yaml::{self, Document};
-
-/// The file that makes a folder an agent.
-pub(crate) fn agent_in(folder: &Path) -> Option<PathBuf> {
-    ["task", "agent"].iter().find_map(|stem| yaml::with_extension(&folder.join(stem)))
-}
-
-pub(crate) fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
 
 /// Reads actors in order, keeping track of the variables that earlier ones leave behind.
 pub(crate) struct Reader<'a> {
-    loader: &'a Loader,
+    registry: &'a Registry,
     problems: &'a Problems,
     /// Variables that a tool of an earlier actor can set.
     stored: BTreeSet<String>,
@@ -43,9 +34,9 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(loader: &'a Loader, problems: &'a Problems) -> Self {
+    pub fn new(registry: &'a Registry, problems: &'a Problems) -> Self {
         Self {
-            loader,
+            registry,
             problems,
             stored: BTreeSet::new(),
             inherited: Map::new(),
@@ -87,7 +78,7 @@ impl<'a> Reader<'a> {
         for actor in actors.entries() {
             let written = actor.with_keys(&["generator"]).get("generator").text();
             let generator = written.and_then(|text| Some((Generator::read(&text, folder, self.problems)?, text.at)));
-            if self.loader.agents.contains_key(actor.key) {
+            if self.registry.agents.contains_key(actor.key) {
                 self.follows_node = true;
                 push_stage(&mut definition, actor.key, None);
                 continue;

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::Reader;
 use crate::field::{Field, Text};
 use crate::generator::Generator;
-use crate::loader::{Kind, kind, locate, main_file};
-use crate::model::{Server, Transport};
+use crate::locate::{Kind, kind, locate, main_file};
+use crate::model::{Offer, Server, Transport};
 use crate::yaml::Document;
 
 const MAX_DEPTH: usize = 8;
@@ -42,12 +42,14 @@ impl Reader<'_> {
             entry.get("args").error(message);
             None
         };
-        let (mut name, mut generator, mut words) = (None, None, arguments[1..].iter());
+        let (mut name, mut generator, mut offer, mut words) = (None, None, Offer::Agent, arguments[1..].iter());
         while let Some(word) = words.next() {
             let (option, attached) =
                 word.split_once('=').map_or((&**word, None), |(option, value)| (option, Some(value)));
             match option {
                 "--mcp" | "--quiet" | "-q" => {}
+                "--tools" | "-t" => offer = offer.max(Offer::Both),
+                "--tools-only" => offer = Offer::Tools,
                 "--generator" | "-g" => {
                     let value = attached.or_else(|| words.next().map(String::as_str)).unwrap_or_default().to_owned();
                     generator = Generator::read(&Text { value, at: server.at.clone() }, folder, self.problems);
@@ -55,7 +57,7 @@ impl Reader<'_> {
                 _ if name.is_none() && !word.starts_with('-') => name = Some(word),
                 _ => {
                     return refuse(format!(
-                        "`{option}` is not supported: write `serve AGENT --mcp`, with any `--generator`"
+                        "`{option}` is not supported: write `serve AGENT --mcp`, with any `--generator`, `--tools` or `--tools-only`"
                     ));
                 }
             }
@@ -83,16 +85,24 @@ impl Reader<'_> {
         }
         let document = Document::read(&file, self.problems)?;
         let read = match kind(&document) {
-            Kind::NerveAgent => Reader::lone_agent,
+            Kind::NerveAgent => {
+                if ["agent", "task"].iter().all(|key| !document.root(self.problems).get(key).is_set()) {
+                    offer = Offer::Tools;
+                }
+                Reader::lone_agent
+            }
+            Kind::NerveWorkflow if offer != Offer::Agent => {
+                return refuse(format!("`{name}` is a workflow, and only an agent has tools to serve"));
+            }
             Kind::NerveWorkflow => Reader::workflow,
             _ => return refuse(format!("`{name}` is not a Nerve agent or workflow")),
         };
         files.borrow_mut().push(file);
         let definition =
-            read(Reader { callers: self.callers.clone(), ..Reader::new(self.loader, self.problems) }, &document);
+            read(Reader { callers: self.callers.clone(), ..Reader::new(self.registry, self.problems) }, &document);
         files.borrow_mut().pop();
         Some(Server {
-            transport: Transport::Agent { definition: Arc::new(definition), generator, variables },
+            transport: Transport::Agent { definition: Arc::new(definition), generator, variables, offer },
             ..server
         })
     }

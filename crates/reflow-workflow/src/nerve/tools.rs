@@ -5,18 +5,19 @@ use std::path::Path;
 
 use crate::field::{Field, Text};
 use crate::model::{Declared, Server, Tool, Transport};
+use crate::registry::Registry;
+use crate::shell;
 use crate::tools::Builtin;
-use crate::{Loader, shell};
 
 pub(super) const NO_PYTHON: &str =
     "Python tools are not supported: use a shell `tool`, an MCP server, or a tool registered from Rust";
 
 /// The agent's tools, and each shell template with the names of its arguments.
-pub(super) fn read(root: Field<'_>, loader: &Loader) -> (Vec<Tool>, Vec<(Text, Vec<String>)>) {
+pub(super) fn read(root: Field<'_>, registry: &Registry) -> (Vec<Tool>, Vec<(Text, Vec<String>)>) {
     let (mut tools, mut commands, problems) = (Vec::new(), Vec::new(), root.problems);
     for Text { value: name, at } in root.get("using").names() {
         match (name.as_str(), Builtin::NAMESPACES.iter().find(|(namespace, _)| *namespace == name)) {
-            _ if loader.tools.contains_key(&name) => tools.push(Tool::Registered(name)),
+            _ if registry.tools.contains_key(&name) => tools.push(Tool::Registered(name)),
             (_, Some((_, members))) => tools.extend(members.iter().copied().map(Tool::Builtin)),
             ("computer", _) => problems.error(&at, "the `computer` namespace is not supported: it needs a desktop"),
             ("anytool", _) => problems.error(&at, format!("`anytool` runs Python. {NO_PYTHON}")),
@@ -26,7 +27,7 @@ pub(super) fn read(root: Field<'_>, loader: &Loader) -> (Vec<Tool>, Vec<(Text, V
                     &at,
                     "namespace or tool",
                     &name,
-                    namespaces.chain(loader.tools.keys().map(String::as_str)),
+                    namespaces.chain(registry.tools.keys().map(String::as_str)),
                 );
             }
         }
@@ -100,7 +101,8 @@ pub(super) fn read_server(entry: Field<'_>, folder: &Path) -> Option<Server> {
         field.get(key).entries().map(|pair| (pair.key.to_owned(), pair.string().unwrap_or_default())).collect()
     };
     for value in ["headers", "env"].into_iter().flat_map(|key| field.get(key).entries()).chain([field.get("url")]) {
-        if value.string().is_some_and(|text| crate::placeholders::fill(&text, |_| String::new()).contains("{{")) {
+        if value.string().is_some_and(|text| crate::model::placeholders::fill(&text, |_| String::new()).contains("{{"))
+        {
             value.error("only the name of an environment variable can stand between `{{` and `}}` here");
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use reflow_core::{NodeExt, Retry, RunOptions, Settled, with_retry};
-use reflow_llm::{AgentTool, Model, Shell};
+use reflow_llm::{Model, Scripted, Shell};
 
 use super::clock::WorkingTime;
 use super::limits::{needs_price, of_agent};
@@ -14,18 +14,18 @@ use super::outputs::{Expected, Wanted};
 use super::servers::Served;
 use super::stage::Step;
 use super::work::{Attempt, Models, Work};
-use super::{Options, StageNode, StageOutput};
-use crate::diagnostic::{Problems, Severity};
-use crate::generator::{Replay, Source, connect, variable};
-use crate::model::{Agent, Definition, Format, Server, Stage, Tool, Transport};
-use crate::{Generator, Loader};
+use super::{Options, StageInput, StageNode, StageOutput, Workflow};
+use crate::diagnostic::{Diagnostic, Problems, Severity};
+use crate::generator::{Generator, Replay, Source, connect, variable};
+use crate::model::{Agent, Definition, Format, Offer, Server, Stage, Tool, Transport};
+use crate::registry::Registry;
 
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(3600);
 
 pub(super) struct Compiler<'a> {
-    loader: &'a Loader,
+    registry: &'a Registry,
     definition: &'a Definition,
     options: Arc<Options>,
     problems: &'a Problems,
@@ -42,7 +42,7 @@ pub(super) struct Compiler<'a> {
 type Connection = (String, Vec<(String, String)>, Option<String>);
 
 impl<'a> Compiler<'a> {
-    pub fn new(loader: &'a Loader, definition: &'a Definition, options: Options, problems: &'a Problems) -> Self {
+    pub fn new(registry: &'a Registry, definition: &'a Definition, options: Options, problems: &'a Problems) -> Self {
         let from_environment =
             || Duration::try_from_secs_f64(variable("NERVE_SHELL_TIMEOUT")?.trim().parse().ok()?).ok();
         let directory = options.directory.clone().unwrap_or_else(|| definition.directory.clone());
@@ -60,7 +60,7 @@ impl<'a> Compiler<'a> {
             }
         }
         let (options, shell, positions) = (Arc::new(options), Arc::new(shell), definition.positions());
-        Self { loader, definition, options, problems, directory, shell, positions, expected, models: BTreeMap::new() }
+        Self { registry, definition, options, problems, directory, shell, positions, expected, models: BTreeMap::new() }
     }
 
     pub fn stage(&mut self, position: usize) -> Option<Step> {
@@ -68,7 +68,7 @@ impl<'a> Compiler<'a> {
         let expected =
             |output: &String| self.expected.get(&(stage.name.as_str(), output.as_str())).cloned().unwrap_or_default();
         let wanted = Wanted(stage.outputs.iter().map(|output| (output.clone(), expected(output))).collect());
-        let mut work = match (self.definition.agents.get(&stage.agent), self.loader.agents.get(&stage.agent)) {
+        let mut work = match (self.definition.agents.get(&stage.agent), self.registry.agents.get(&stage.agent)) {
             (Some(agent), _) => {
                 let work = Arc::new(self.work(
                     stage,
@@ -114,37 +114,41 @@ impl<'a> Compiler<'a> {
     }
 
     fn work(&mut self, stage: &Stage, agent: &Arc<Agent>, wanted: Wanted) -> Option<Work> {
-        let registered = agent.tools.iter().filter(|tool| matches!(tool, Tool::Registered(_))).map(Tool::name);
-        let registered =
-            registered.map(|name| self.loader.tools.get(name).cloned().or_else(|| self.unregistered("tool", name)));
-        let mut registered: Vec<_> = registered.collect::<Option<_>>()?;
-        let mut servers = Vec::from_iter(agent.actor.iter().flat_map(|actor| actor.servers.clone()));
-        for server in &mut servers {
-            registered.extend(self.serve(server));
-        }
+        let work = self.without_model(stage, agent)?;
         let model: Models = match self.options.model.clone() {
             Some(model) => Arc::new(move |_| model.clone()),
             None => {
-                let generator = Generator::of(agent, self.options.generator.as_ref());
+                let generator = Generator::of(agent.generator.as_ref(), self.options.generator.as_ref());
                 self.connect(&generator.map_err(|error| self.problems.error(&agent.at, error)).ok()?, stage, agent)?
             }
         };
-        let (options, shell) = (self.options.clone(), self.shell.clone());
-        Some(Work {
-            name: stage.agent.clone(),
-            agent: agent.clone(),
-            wanted,
-            registered,
-            servers,
-            model,
-            options,
-            directory: self.directory.clone(),
-            shell,
-        })
+        Some(Work { wanted, model, ..work })
     }
 
-    /// Fills in the server's placeholders. If it is an agent, that becomes a tool.
-    fn serve(&self, server: &mut Server) -> Option<AgentTool> {
+    /// All that an agent's tools need.
+    fn without_model(&self, stage: &Stage, agent: &Arc<Agent>) -> Option<Work> {
+        let registered = agent.tools.iter().filter(|tool| matches!(tool, Tool::Registered(_))).map(Tool::name);
+        let registered =
+            registered.map(|name| self.registry.tools.get(name).cloned().or_else(|| self.unregistered("tool", name)));
+        let mut work = Work {
+            name: stage.agent.clone(),
+            agent: agent.clone(),
+            wanted: Wanted(Default::default()),
+            registered: registered.collect::<Option<_>>()?,
+            servers: Vec::new(),
+            model: Arc::new(|_| Scripted::default().into()),
+            options: self.options.clone(),
+            directory: self.directory.clone(),
+            shell: self.shell.clone(),
+        };
+        for server in agent.actor.iter().flat_map(|actor| &actor.servers) {
+            self.serve(server.clone(), &mut work);
+        }
+        Some(work)
+    }
+
+    /// Gives `work` the server, with its placeholders filled in. An agent becomes tools.
+    fn serve(&self, mut server: Server, work: &mut Work) {
         if !self.definition.version.is_first() {
             server.transport = server.transport.filled(|name| {
                 self.problems.error(
@@ -153,20 +157,41 @@ impl<'a> Compiler<'a> {
                 );
             });
         }
-        let Transport::Agent { definition, generator, variables } = &server.transport else { return None };
+        let Transport::Agent { definition, generator, variables, offer } = &server.transport else {
+            return work.servers.push(server);
+        };
         // The caller's own budget holds what the host has said of earlier attempts.
         let mut options = Options { wrap: None, spent_before: Default::default(), ..(*self.options).clone() };
         options.generator = options.generator.or_else(|| generator.clone());
         options.is_limited |=
             self.definition.agents.values().any(|agent| needs_price(self.definition, agent, &self.options));
-        match self.loader.compile(definition, options.directory(&self.directory)) {
-            Ok(workflow) => return Some(Served { workflow, variables: variables.clone() }.tool()),
-            Err(invalid) => invalid
-                .diagnostics
-                .into_iter()
-                .for_each(|found| self.problems.add(found.severity, &found.location, found.message, found.suggestion)),
+        let options = options.directory(&self.directory);
+        if *offer == Offer::Tools {
+            definition.check_options(&options, self.problems);
+        } else {
+            match Workflow::compile(self.registry, definition, options.clone()) {
+                Ok(workflow) => work.registered.push(Served { workflow, variables: variables.clone() }.tool()),
+                Err(invalid) => {
+                    let add = |found: Diagnostic| {
+                        self.problems.add(found.severity, &found.location, found.message, found.suggestion)
+                    };
+                    return invalid.diagnostics.into_iter().for_each(add);
+                }
+            }
         }
-        None
+        if *offer != Offer::Agent
+            && let Some((stage, agent)) = definition.stages.first().zip(definition.agents.values().next())
+            && let Some(owner) =
+                Compiler::new(self.registry, definition, options, self.problems).without_model(stage, agent)
+        {
+            let variables = variables.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect();
+            work.servers.extend(owner.servers.clone());
+            work.registered.extend(Arc::new(owner).lend(&StageInput {
+                stage: stage.name.clone(),
+                variables,
+                ..Default::default()
+            }));
+        }
     }
 
     fn connect(&mut self, generator: &Generator, stage: &Stage, agent: &Agent) -> Option<Models> {
@@ -194,7 +219,7 @@ impl<'a> Compiler<'a> {
             let severity = if self.definition.version.is_first() { Severity::Warning } else { Severity::Error };
             let message = format!(
                 "the cost limit cannot hold, since `{}` has no known price: \
- add `input_cost_per_token` and `output_cost_per_token` to its generator",
+                 add `input_cost_per_token` and `output_cost_per_token` to its generator, as 0 if it is free",
                 generator.name()
             );
             self.problems.add(severity, &agent.at, message, None);

@@ -1,9 +1,11 @@
 //! A definition compiled to core's DAG.
 
 mod action;
+mod calls;
 mod check;
 mod clock;
 mod compile;
+mod input;
 mod limits;
 mod options;
 mod outputs;
@@ -13,7 +15,6 @@ mod servers;
 mod session;
 mod stage;
 mod status;
-mod values;
 mod work;
 
 use std::fmt;
@@ -23,17 +24,17 @@ use reflow_core::{Context, Dag, Error, Name, NamedDag, Node, Result, Shape};
 
 pub use action::ACTION;
 use compile::Compiler;
+pub use input::Input;
 use limits::Limits;
 pub use options::{Answers, Options, Permission, Question, User};
 use report::Ledger;
 pub use report::{Progress, Report, Status, StepReport};
 use session::Session;
 use stage::Handed;
-pub use values::{Input, StageInput, StageNode, StageOutput};
 
-use crate::Loader;
 use crate::diagnostic::{Diagnostic, Invalid, Problems};
-use crate::model::Definition;
+use crate::model::{Definition, StageInput, StageNode, StageOutput};
+use crate::registry::Registry;
 
 /// A workflow that is ready to run: a node like any other.
 ///
@@ -46,15 +47,12 @@ pub struct Workflow {
     warnings: Vec<Diagnostic>,
 }
 
-impl Loader {
-    /// Connects a definition to its models, tools and registered nodes.
-    ///
-    /// It calls no model, and reports every missing key and every gate that nothing could open.
-    pub fn compile(&self, definition: &Definition, options: Options) -> Result<Workflow, Invalid> {
+impl Workflow {
+    pub(crate) fn compile(registry: &Registry, definition: &Definition, options: Options) -> Result<Self, Invalid> {
         let problems = Problems::default();
         definition.check_options(&options, &problems);
         let limits = Limits::new(definition, &options);
-        let mut compiler = Compiler::new(self, definition, options, &problems);
+        let mut compiler = Compiler::new(registry, definition, options, &problems);
         let mut dag = NamedDag::new(&definition.name);
         for (position, stage) in definition.stages.iter().enumerate() {
             if let Some(node) = compiler.stage(position) {
@@ -63,11 +61,9 @@ impl Loader {
         }
         let (_, warnings) = problems.finish(Some(()))?;
         let dag = dag.build().map_err(|error| Invalid::at(&definition.at, error.to_string()))?;
-        Ok(Workflow { definition: Arc::new(definition.clone()), stages: dag.finish_running(), limits, warnings })
+        Ok(Self { definition: Arc::new(definition.clone()), stages: dag.finish_running(), limits, warnings })
     }
-}
 
-impl Workflow {
     /// What it was compiled from.
     pub fn definition(&self) -> &Definition {
         &self.definition

@@ -85,7 +85,8 @@ impl Options {
 
     /// The dollars that the project's runs have spent today, earlier attempts at this one included.
     ///
-    /// Without this, a workflow with a [`daily_budget`](crate::Definition::daily_budget) does not compile.
+    /// Without this, a workflow with a [`daily_budget`](crate::Definition::daily_budget) does not compile. To count
+    /// runs that go on beside this one too, also give the run a [`Budget::asking`](reflow_llm::Budget::asking).
     pub fn spent_today(self, dollars: f64) -> Self {
         Self { spent_today: Some(dollars), ..self }
     }
@@ -145,6 +146,9 @@ pub trait User: Send + Sync + 'static {
 
     /// A tool is about to do this. Its step gets the same line as its attribute [`ACTION`](crate::ACTION).
     fn acting(&self, stage: &str, action: &str) {}
+
+    /// A command was not allowed to run. It comes with secrets masked.
+    fn refused(&self, stage: &str, command: &str) {}
 
     /// The answer to a question from Nerve's `inquire` namespace, if there is anyone to give it.
     fn ask<'a>(&'a self, stage: &'a str, question: &'a Question) -> BoxFuture<'a, Option<String>> {

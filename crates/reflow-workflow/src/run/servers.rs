@@ -13,7 +13,6 @@ use crate::shell;
 
 /// One limit covers connecting and each call, so a file's short limit for connecting must not lower it.
 const TIMEOUT: Duration = Duration::from_secs(300);
-const LONGEST_NAME: usize = 64;
 
 pub(super) fn connection(server: &Server) -> Option<McpServer> {
     let connection = match &server.transport {
@@ -73,7 +72,6 @@ impl Tool<Value, String> for Served {
     }
 
     fn name(&self) -> Name {
-        let fit = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-        self.workflow.definition().name().chars().map(fit).take(LONGEST_NAME).collect::<String>().into()
+        self.workflow.definition().tool_name().into()
     }
 }

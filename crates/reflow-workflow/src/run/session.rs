@@ -222,6 +222,9 @@ impl Session {
         if !is_allowed {
             let line = action::line(&command);
             self.places.iter().for_each(|Place(run, stage)| lock(&run.state).refused[*stage].push(line.clone()));
+            if let (Some(user), Some(Place(run, stage))) = (&self.work.options.user, self.places.first()) {
+                user.refused(&run.definition.stages[*stage].name, &line);
+            }
             lock(&self.output).refused.push(line);
             return Err(match listed {
                 Some(_) => format!("the command did not run.{}", self.work.agent.allowed.advice()).into(),

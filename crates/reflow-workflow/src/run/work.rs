@@ -7,15 +7,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use reflow_core::{Context, Error, Fingerprint, Name, Node, NodeExt, Result, Retry, Settled};
-use reflow_llm::{AgentTool, ErrorClass, Extract, Model, ModelError, Prompt, Shell, StepLimit};
-use serde_json::Value;
+use reflow_llm::{AgentTool, ErrorClass, Extract, Model, ModelError, Prompt, Shell, StepLimit, mask_secrets};
 
+use super::calls::ends_actor;
 use super::outputs::{SUBMIT, Wanted};
 use super::report::lock;
 use super::servers::connection;
 use super::{Options, Session, StageInput, StageOutput};
 use crate::model::{Agent, Server, Tool};
-use crate::tools::{Builtin, as_text};
+use crate::tools::as_text;
 
 /// Enough to wait out a rate limit for most of an hour.
 const PATIENT_ATTEMPTS: u32 = 64;
@@ -63,7 +63,9 @@ impl Session {
             let judged =
                 self.agent(model(0)).catch().with_settle(|ending, _| match (ending?, lock(&self.failure).take()) {
                     (Err(error), _) if error.downcast_ref::<StepLimit>().is_some() => Err(error),
-                    (Ok(_), Some(reason)) => Err(Error::permanent(format!("the agent gave up: {reason}"))),
+                    (Ok(_), Some(reason)) => {
+                        Err(Error::permanent(mask_secrets(format!("the agent gave up: {reason}"))))
+                    }
                     (ending, _) => Ok(Settled::Done(ending)),
                 });
             summary = judged.perform(Task(self.clone()), cx).await??;
@@ -117,54 +119,6 @@ impl Session {
                 error.downcast_ref::<ModelError>().is_some_and(|error| error.class() == ErrorClass::RateLimited);
             !is_limited && session.faults.fetch_add(1, Ordering::Relaxed) + 1 >= ATTEMPTS
         })
-    }
-
-    fn tool(self: &Arc<Self>, position: usize) -> Option<AgentTool> {
-        let spec = &self.work.agent.tools[position];
-        let (description, only_reads) = match spec {
-            Tool::Builtin(builtin) => (builtin.description(), builtin.only_reads()),
-            Tool::Declared(declared) => (declared.description.as_str(), false),
-            Tool::Registered(_) => return None,
-        };
-        let advice =
-            if matches!(spec, Tool::Builtin(Builtin::Bash)) { self.work.agent.allowed.advice() } else { String::new() };
-        let tool =
-            AgentTool::with_schema(description.to_owned() + &advice, spec.schema(), Call(self.clone(), position));
-        let tool = if changes_session(spec) { tool.unsaved() } else { tool };
-        Some(match (ends_actor(spec), only_reads) {
-            (true, _) => tool.ends_agent(),
-            (false, true) => tool,
-            (false, false) => tool.exclusive(),
-        })
-    }
-}
-
-/// Whether all that it does is to the session, which a resumed agent must build again.
-fn changes_session(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Think | Builtin::ClearThoughts | Builtin::Fail | Builtin::FailStage))
-        || matches!(tool, Tool::Declared(declared) if declared.command.is_none())
-}
-
-fn ends_actor(tool: &Tool) -> bool {
-    matches!(tool, Tool::Builtin(Builtin::Complete | Builtin::Fail | Builtin::FailStage))
-        || matches!(tool, Tool::Declared(declared) if declared.completes)
-}
-
-/// The agent's tool at this position.
-struct Call(Arc<Session>, usize);
-
-impl reflow_core::Tool<Value, String> for Call {
-    async fn call(&self, arguments: Value, cx: &mut Context) -> Result<String> {
-        let action = self.0.announce(&self.0.work.agent.tools[self.1], &arguments);
-        cx.attribute(super::ACTION, action);
-        let text = self.0.call(&self.0.work.agent.tools[self.1], &arguments).await?;
-        // Some providers refuse an empty result.
-        let is_shown = !ends_actor(&self.0.work.agent.tools[self.1]);
-        Ok(if text.is_empty() && is_shown { "(no output)".to_owned() } else { text })
-    }
-
-    fn name(&self) -> Name {
-        self.0.work.agent.tools[self.1].name().to_owned().into()
     }
 }
 

@@ -124,7 +124,7 @@ fn bad_nerve_files_name_their_cause() {
         ("mcp: {a: {url: 'http://127.0.0.1/sse'}}", "SSE is not supported"),
         ("using: shell\njail: {shell: [.]}", "error: `shell` cannot be jailed"),
         ("mcp: {a: {command: nerve, args: [serve, nobody, --mcp]}}", "there is no agent `nobody`"),
-        ("mcp: {a: {command: nerve, args: [serve, ., --tools-only]}}", "`--tools-only` is not supported"),
+        ("mcp: {a: {command: nerve, args: [serve, ., --sse]}}", "`--sse` is not supported"),
         ("mcp: {a: {command: x, env: {A: '{{ b | upper }}'}}}", "only the name of an environment variable"),
         ("generator: gpt-4o", "provider/model"),
         ("system_prompt: x", "Nerve 0.x agents are not supported"),

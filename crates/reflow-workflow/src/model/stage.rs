@@ -1,50 +1,59 @@
-//! What goes into a run, and into and out of each stage.
+//! A stage, its gates, and what goes into it and comes out.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use reflow_core::BoxNode;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Progress;
+use super::is_false;
+use crate::condition::Condition;
 
-/// What a run starts from.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Input {
-    /// What APEX stages work on. In Nerve it fills `{{ task }}`, or else replaces each actor's task.
-    pub task: Option<String>,
-    /// Nerve's shared variables. APEX agents are shown them.
-    pub variables: Map<String, Value>,
-    #[serde(skip)]
-    pub(super) progress: Option<Progress>,
+pub(crate) struct Stage {
+    pub name: String,
+    pub agent: String,
+    pub description: String,
+    /// Those named by `dependsOn`, then those that the condition reads.
+    pub depends_on: Vec<String>,
+    pub outputs: Vec<String>,
+    pub condition: Option<Condition>,
+    pub timeout: Option<Duration>,
+    pub retries: u32,
+    pub gate: Option<Gate>,
+    /// The gates whose `trigger` names it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub triggered: Vec<Gate>,
 }
 
-impl Input {
-    /// No task and no variables.
-    pub fn new() -> Self {
-        Self::default()
+impl Stage {
+    pub fn gates(&self) -> impl Iterator<Item = &Gate> {
+        self.gate.iter().chain(&self.triggered)
     }
+}
 
-    /// Sets the task. It is text, never a template.
-    #[must_use]
-    pub fn task(self, task: impl Into<String>) -> Self {
-        Self { task: Some(task.into()), ..self }
-    }
-
-    /// Sets a variable.
-    #[must_use]
-    pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.variables.insert(name.into(), value.into());
-        self
-    }
-
-    /// Lets `progress` follow the run, so that there is a report also when it fails or pauses.
-    #[must_use]
-    pub fn progress(self, progress: &Progress) -> Self {
-        Self { progress: Some(progress.clone()), ..self }
-    }
+/// An approval that a stage waits for. Optional and self-approving gates never appear.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gate {
+    /// The gate's `id`, or else its `name`.
+    pub id: String,
+    /// The stage that waits.
+    pub stage: String,
+    /// What the approver is asked to judge, or nothing.
+    pub description: String,
+    /// Who should decide. Empty means anyone.
+    pub approvers: Vec<String>,
+    /// How long the decision may take.
+    pub timeout: Option<Duration>,
+    /// Whether it comes after the stage's work, and not before.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub after: bool,
+    /// What is to be judged, by stage: the results that the stage would get, or its own after it.
+    /// It is filled in when a run reaches the gate.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub results: BTreeMap<String, StageOutput>,
 }
 
 /// A stage's work, with its timeout and retries.
