@@ -12,6 +12,7 @@ mod project;
 mod readme;
 mod running;
 mod safety;
+mod secrets;
 mod serving;
 mod spending;
 mod terminal;
