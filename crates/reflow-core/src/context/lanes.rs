@@ -55,7 +55,10 @@ impl Context {
     #[inline]
     pub(crate) fn junction(&mut self, steps: usize) -> Junction<'_> {
         let (parting, notes, early, spare) = (Parting::new(self), Notes::default(), VecDeque::new(), Vec::new());
-        Junction { ended: Ended { cx: self, parting, joined: None, notes, next: 0, early, spare, steps }, dropped: Mutex::default() }
+        Junction {
+            ended: Ended { cx: self, parting, joined: None, notes, next: 0, early, spare, steps },
+            dropped: Mutex::default(),
+        }
     }
 }
 
@@ -174,7 +177,12 @@ impl Lane<'_> {
 
     /// Runs the branch's step, and comes back to be closed.
     #[inline]
-    pub async fn run<I: Send, O: Send>(mut self, place: &Segment, node: &impl Node<I, O>, input: I) -> (Self, Result<O>) {
+    pub async fn run<I: Send, O: Send>(
+        mut self,
+        place: &Segment,
+        node: &impl Node<I, O>,
+        input: I,
+    ) -> (Self, Result<O>) {
         let outcome = self.cx().run_at(place, node, input).await;
         (self, outcome)
     }

@@ -53,10 +53,10 @@ impl Context {
     ) -> impl Future<Output = Result<O>> {
         #[inline(always)]
         async move {
-        let mut step = Open::step(self, place, node.role().kind, follows);
-        step.admit()?;
-        let outcome = node.perform(input, step.cx).await;
-        step.close(outcome)
+            let mut step = Open::step(self, place, node.role().kind, follows);
+            step.admit()?;
+            let outcome = node.perform(input, step.cx).await;
+            step.close(outcome)
         }
     }
 }

@@ -19,7 +19,8 @@ impl Numbering {
         if let Some((other, count)) = self.latest.take_if(|(latest, _)| *latest != name) {
             self.counts.insert(other, count);
         }
-        let (_, count) = self.latest.get_or_insert_with(|| (name.clone(), self.counts.get(&name).copied().unwrap_or(0)));
+        let (_, count) =
+            self.latest.get_or_insert_with(|| (name.clone(), self.counts.get(&name).copied().unwrap_or(0)));
         *count += 1;
         Segment::new(name, *count)
     }

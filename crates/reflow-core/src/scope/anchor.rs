@@ -40,10 +40,24 @@ pub(crate) enum Spread {
 impl Anchor {
     /// One with a `standing` audience is no step.
     #[inline]
-    fn new(outer: Option<Arc<Self>>, segment: Option<Segment>, spread: Spread, standing: Option<Audience>) -> Arc<Self> {
+    fn new(
+        outer: Option<Arc<Self>>,
+        segment: Option<Segment>,
+        spread: Spread,
+        standing: Option<Audience>,
+    ) -> Arc<Self> {
         let (is_step, audience) = (standing.is_none(), standing.unwrap_or_default());
         let depth = outer.as_ref().map_or(0, |outer| outer.depth) + u32::from(segment.is_some());
-        Arc::new(Self { outer, segment, depth, is_step, audience, tallies: Mutex::default(), spread, pegs: OnceLock::new() })
+        Arc::new(Self {
+            outer,
+            segment,
+            depth,
+            is_step,
+            audience,
+            tallies: Mutex::default(),
+            spread,
+            pegs: OnceLock::new(),
+        })
     }
 
     /// An anchor at `path`, for which `observer` stands.
