@@ -117,7 +117,9 @@ impl Parting {
         if self.has_notes {
             cx.notes = std::mem::take(&mut cx.notes).thaw();
         }
-        cx.trace.reserve(steps);
+        if branches.len() > 1 {
+            cx.trace.reserve(steps);
+        }
         for branch in branches {
             cx.trace.join(&mut branch.trace);
             cx.asked.append(&mut branch.asked);

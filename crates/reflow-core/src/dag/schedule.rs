@@ -71,12 +71,12 @@ struct Scheduler<'a, 'cx> {
 
 struct Progress {
     has_started: bool,
-    unmet: usize,
+    unmet: u32,
     status: Status,
     /// Where on the board it passes its hints and tags on.
-    post: Option<usize>,
+    post: Option<u32>,
     /// The step that failed, if this is it or depends on it.
-    blocked_by: Option<usize>,
+    blocked_by: Option<u32>,
 }
 
 pub(super) async fn run(
@@ -96,7 +96,7 @@ pub(super) async fn run(
     for step in 0..tasks.len() {
         steps.push(Progress {
             has_started: false,
-            unmet: plan.needs.of(step).len(),
+            unmet: plan.needs.of(step).len() as u32,
             status: Status::Cancelled,
             post: None,
             blocked_by: None,
@@ -154,7 +154,7 @@ impl<'a> Scheduler<'a, '_> {
         if let Some(board) = &self.board {
             board.inherit(
                 step,
-                self.plan.needs.of(step).iter().filter_map(|&need| self.steps[need].post),
+                self.plan.needs.of(step).iter().filter_map(|&need| Some(self.steps[need].post? as usize)),
                 &mut lane.cx().notes,
             );
         }
@@ -167,7 +167,8 @@ impl<'a> Scheduler<'a, '_> {
         self.steps[step].status =
             outcome.as_ref().map_or_else(Status::of, |_| cx.trace.last_status().unwrap_or(Status::Done));
         if outcome.is_ok() {
-            self.steps[step].post = Board::pass_on(&mut self.board, step, self.tasks.len(), &mut cx.notes);
+            self.steps[step].post =
+                Board::pass_on(&mut self.board, step, self.tasks.len(), &mut cx.notes).map(|post| post as u32);
         }
         self.lanes.close(lane);
         let error = match outcome {
@@ -186,7 +187,7 @@ impl<'a> Scheduler<'a, '_> {
         let stops_the_run = error.is_interruption() && cancels_siblings(&error);
         let go_on = !cancels_siblings(&error) || (self.on_failure != OnFailure::Cancel && !stops_the_run);
         if !stops_the_run {
-            self.steps[step].blocked_by = Some(step);
+            self.steps[step].blocked_by = Some(step as u32);
         }
         // The first failure is the one to report; it outranks a pause, and a cancel outranks it.
         if stops_the_run || self.error.as_ref().is_none_or(|first| !cancels_siblings(first) && cancels_siblings(&error))
@@ -205,7 +206,7 @@ impl<'a> Scheduler<'a, '_> {
                 continue;
             }
             let blocked_by = self.plan.needs.of(step).iter().find_map(|&need| self.steps[need].blocked_by);
-            let reason = blocked_by.map(|cause| format!("`{}` did not finish", self.plan.name(cause)));
+            let reason = blocked_by.map(|cause| format!("`{}` did not finish", self.plan.name(cause as usize)));
             self.lanes.pass_over(step, &self.plan.places[step], reason);
             self.steps[step].blocked_by = blocked_by;
             if blocked_by.is_some() {

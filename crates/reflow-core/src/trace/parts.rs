@@ -115,7 +115,13 @@ impl Trace {
     #[inline]
     fn append(&mut self, later: &mut Self) {
         let kept = self.steps.len().max(self.room as usize);
-        self.steps.append(&mut later.steps);
+        if later.steps.len() > self.steps.capacity() && later.steps.spare_capacity_mut().len() >= self.steps.len() {
+            // Those of a wide graph stay where they are, which spares as much memory again.
+            later.steps.splice(..0, self.steps.drain(..));
+            std::mem::swap(&mut self.steps, &mut later.steps);
+        } else {
+            self.steps.append(&mut later.steps);
+        }
         if self.steps.len() > kept && !self.make_room() {
             self.omit(kept, |_| true);
         }

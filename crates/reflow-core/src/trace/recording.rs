@@ -22,9 +22,9 @@ impl Trace {
         self.steps.reserve(steps.min((self.room as usize).saturating_sub(self.steps.len())));
     }
 
-    /// For a branch that others will join.
+    /// For a branch that others will join, and if it is wide, the few steps before them.
     pub(crate) fn make_space(&mut self, steps: usize) {
-        self.steps.reserve_exact(steps.min(Self::MAX_STEPS));
+        self.steps.reserve_exact((steps + steps / 16).min(Self::MAX_STEPS));
     }
 
     /// Starts a step inside the current one.

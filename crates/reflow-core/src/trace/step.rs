@@ -65,6 +65,7 @@ impl Detail {
         }
     }
 
+    #[inline(never)]
     fn verdict(&mut self) -> Status {
         self.refused_output &= self.error.is_some();
         match self.error.as_ref().map(Status::of) {
@@ -116,8 +117,11 @@ impl Step {
     pub(crate) fn end(&mut self, clock: &mut Clock, cut_short: Option<Status>) {
         if self.status == Status::Running {
             self.nanos = clock.stop(self.start, self.nanos);
-            self.status =
-                cut_short.unwrap_or_else(|| self.detail.get_mut().map_or(Status::Done, |detail| detail.verdict()));
+            self.status = match (cut_short, self.detail.get_mut()) {
+                (Some(status), _) => status,
+                (None, Some(detail)) => detail.verdict(),
+                (None, None) => Status::Done,
+            };
         }
     }
 
