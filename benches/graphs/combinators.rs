@@ -1,5 +1,6 @@
 //! One run of each kind of node.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use divan::{Bencher, bench};
@@ -20,6 +21,14 @@ impl Node<u64, u64> for Double {
 impl Tool<u64, u64> for Double {
     async fn call(&self, n: u64, _: &mut Context) -> Result<u64> {
         Ok(double(n))
+    }
+}
+
+struct PassOn;
+
+impl Wrapper<u64, u64> for PassOn {
+    async fn around(&self, node: &impl Node<u64, u64>, input: u64, cx: &mut Context) -> Result<u64> {
+        node.perform(input, cx).await
     }
 }
 
@@ -89,12 +98,35 @@ benches! {
     skipped => step().skip_if("not needed", |_, _| true);
     with_timeout => step().timeout(Duration::from_secs(60));
     with_limit => step().limited(Limit::new().concurrency(8).rate(u32::MAX / 8, Duration::from_secs(1)));
+    with_limit_by_key => {
+        let limit = Limit::new().concurrency(8);
+        step().limited_by(move |n, _| limit.for_key(*n))
+    };
+    wrapped => step().wrap(PassOn);
+    cache_hit => step().cached(&Cache::in_memory(1000), "step", 1);
+    cache_miss => {
+        let next = AtomicU64::new(0);
+        node(move |_| next.fetch_add(1, Relaxed)).then(step().cached(&Cache::in_memory(1000), "step", 1))
+    };
+    through_tower => service_node(step().into_service());
 }
 
 #[bench(sample_size = 200)]
 fn pipeline_10_with_a_deadline(bencher: Bencher) {
     let graph = ten(step);
     time(bencher, async || RunOptions::new().deadline_in(Duration::from_secs(60)).run(&graph, 3).await.unwrap());
+}
+
+#[bench(sample_size = 200)]
+fn pipeline_10_with_a_cancel_signal(bencher: Bencher) {
+    let graph = ten(step);
+    time(bencher, async || RunOptions::new().cancel_on(std::future::pending::<()>()).run(&graph, 3).await.unwrap());
+}
+
+#[bench(sample_size = 200)]
+fn pipeline_10_with_an_extension(bencher: Bencher) {
+    let graph = ten(step);
+    time(bencher, async || RunOptions::new().extension("tenant").run(&graph, 3).await.unwrap());
 }
 
 #[bench(sample_size = 200)]

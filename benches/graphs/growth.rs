@@ -70,6 +70,30 @@ fn map_of_items_that_yield(bencher: Bencher, count: usize) {
     bencher.bench_local(|| runtime.block_on(run(&graph, vec![3; count])).unwrap());
 }
 
+/// Every other item ends before the first, and waits to be joined.
+#[bench(args = STEPS, sample_count = 10)]
+fn map_behind_a_slow_item(bencher: Bencher, count: usize) {
+    let first_yields = async_node(|n| async move {
+        if n == 0 {
+            tokio::task::yield_now().await;
+        }
+        Ok(double(n))
+    });
+    let (runtime, graph) = (runtime(), map(first_yields, 8));
+    bencher.bench_local(|| runtime.block_on(run(&graph, Vec::from_iter(0..count as u64))).unwrap());
+}
+
+#[bench(args = STEPS, sample_count = 10)]
+fn dag_line_with_hints(bencher: Bencher, count: usize) {
+    let hinting = || {
+        context_node(|n: u64, cx| {
+            cx.hint("seen", "a message");
+            Ok(n + u64::from(cx.last_hint("missing").is_none()))
+        })
+    };
+    time_node(bencher, dag("line", |steps, input| (0..count).fold(input, |before, _| steps.add(hinting(), before))));
+}
+
 #[bench(args = [1000, 10_000], sample_count = 10)]
 fn retried_steps(bencher: Bencher, count: usize) {
     let picky = step().with_settle(|n, cx| {
@@ -105,4 +129,10 @@ fn trace_from_json(bencher: Bencher, steps: usize) {
 fn trace_to_mermaid(bencher: Bencher, steps: usize) {
     let trace = trace_of(steps);
     bencher.bench_local(|| trace.mermaid());
+}
+
+#[bench(args = STEPS, sample_count = 10)]
+fn trace_to_html(bencher: Bencher, steps: usize) {
+    let trace = trace_of(steps);
+    bencher.bench_local(|| trace.to_html());
 }

@@ -52,6 +52,19 @@ async fn a_cancel_from_outside_returns_the_trace_so_far() {
     assert_eq!(outline(failure.trace()), ["fork cancelled", "fork/quick[0] done", "fork/slow[1] cancelled"]);
 }
 
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn no_step_starts_after_one_that_computes_past_the_deadline() {
+    let (busy, never) = (node(|n: u32| (std::thread::sleep(ms(30)), n).1), probe("never"));
+    let (line, branches) = (pipeline("line", (&busy, &never)), fork((&busy, &never)));
+    for options in [RunOptions::new(), RunOptions::new().untimed(), RunOptions::new().extension(())] {
+        let options = options.deadline_in(ms(20));
+        assert_eq!(options.clone().run(&line, 0).await.unwrap_err().kind(), ErrorKind::Deadline);
+        assert_eq!(options.run(&branches, 0).await.unwrap_err().kind(), ErrorKind::Deadline);
+    }
+    assert_eq!(never.calls(), 0);
+}
+
 #[tokio::test]
 async fn a_cancel_stops_a_graph_that_never_waits() {
     let (cancel, signal) = oneshot::channel::<()>();

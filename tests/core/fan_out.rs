@@ -182,3 +182,15 @@ async fn the_context_survives_a_panic_while_it_is_forked() {
     assert_eq!((failure.path(), codes(failure.hints())), ("body", vec!["first", "a"]));
     assert_eq!(outline(failure.trace()), ["body failed", "body/a[1] done"]);
 }
+
+#[tokio::test]
+async fn the_steps_of_a_map_of_any_width_stand_between_those_around_it() {
+    for width in [0, 1, 12, 13, 47, 48, 49, 1000] {
+        let spread = node(move |n: u32| vec![n; width]).named("before");
+        let count = node(|all: Vec<u32>| all.len()).named("after");
+        let output = run(&pipeline("p", (spread, map(probe("each"), 4), count)), 0).await.unwrap();
+        let mut expected = Vec::from(["p", "p/before", "p/map"].map(String::from));
+        expected.extend((0..width).map(|at| format!("p/map/each[{at}]")).chain(["p/after".into()]));
+        assert_eq!(paths(output.trace()), expected);
+    }
+}

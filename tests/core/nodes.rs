@@ -88,6 +88,18 @@ async fn a_hint_has_its_code_message_span_and_node() {
 }
 
 #[tokio::test]
+async fn a_message_of_any_length_is_whole_among_the_hints_and_in_the_trace() {
+    let messages = Vec::from_iter((0..70).flat_map(|length| ["x".repeat(length), "é".repeat(length)]));
+    let say = context_node(|(), cx| {
+        messages.iter().for_each(|message| cx.hint("said", message));
+        Ok(())
+    });
+    let output = run(&say, ()).await.unwrap();
+    assert_eq!(Vec::from_iter(output.hints().map(|hint| hint.message())), messages);
+    assert!(output.trace().steps().flat_map(|step| step.hints()).eq(output.hints()));
+}
+
+#[tokio::test]
 async fn resolve_adjusts_the_input_by_the_hints_of_earlier_nodes() {
     let second = probe("b").with_resolve(|input, cx| {
         *input += 100 * cx.hints_with("a").count() as u32;

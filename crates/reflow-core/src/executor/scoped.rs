@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 
 use super::Open;
 use crate::path::Counted;
-use crate::scope::{Alarm, Anchor, Around, Scope, Spread, catching};
+use crate::scope::{Alarm, Anchor, Around, Scope, Spread, calm, catching};
 use crate::{Context, Error, Node, Observer, Path, Result, RunOptions, Segment, Status, observe};
 
 /// Options in force. Dropping it puts the outer ones back.
@@ -106,6 +106,8 @@ impl<'a> Scoped<'a> {
     #[inline(never)]
     fn end(&mut self, error: Option<&Error>, cut_short: Option<Status>) {
         let Some(outer) = self.outer.take() else { return };
+        // Other controls may get the address of these.
+        calm::end();
         if self.is_run {
             self.cx.hand_in_asked();
         }

@@ -39,6 +39,6 @@ impl Controls {
 }
 
 #[inline(always)]
-pub(super) fn end() {
+pub(crate) fn end() {
     CALM.set((0, 0));
 }

@@ -4,7 +4,7 @@ mod alarm;
 mod ambient;
 mod anchor;
 mod audience;
-mod calm;
+pub(crate) mod calm;
 mod controls;
 mod options;
 mod watch;
