@@ -66,6 +66,24 @@ async fn no_step_starts_after_one_that_computes_past_the_deadline() {
 }
 
 #[tokio::test]
+async fn a_cancel_signal_may_wake_before_it_is_done_and_may_itself_run_a_graph() {
+    let ((first, on_first), (second, on_second)) = (oneshot::channel::<()>(), oneshot::channel::<()>());
+    let senders = Mutex::new(vec![second, first]);
+    let step = node(|n: u32| {
+        senders.lock().unwrap().pop_if(|_| n == 2 || n == 5);
+        n + 1
+    });
+    let signal = async {
+        let _ = on_first.await;
+        run(&node(|()| ()), ()).await.unwrap();
+        on_second.await
+    };
+    let endless = repeat(step.named("a"), 1000, |_, _| false);
+    let failure = RunOptions::new().cancel_on(signal).run(&endless, 0).await.unwrap_err();
+    assert_eq!((failure.kind(), failure.path()), (ErrorKind::Cancelled, "repeat/a[6]"));
+}
+
+#[tokio::test]
 async fn a_cancel_stops_a_graph_that_never_waits() {
     let (cancel, signal) = oneshot::channel::<()>();
     let cancel = Mutex::new(Some(cancel));

@@ -24,7 +24,7 @@ impl Alarm {
     pub fn rings(&mut self, task: &mut task::Context<'_>) -> bool {
         let Some(controls) = &self.controls else { return false };
         let set = || {
-            let signals = controls.cancels.iter().map(|signal| signal.clone().boxed());
+            let signals = controls.cancels.iter().map(|cancel| cancel.signal.clone().boxed());
             #[cfg(feature = "tokio")]
             let signals = signals.chain(controls.deadline.map(|deadline| crate::wait::until(deadline.at).boxed()));
             select_all(signals).map(drop).boxed().fuse()

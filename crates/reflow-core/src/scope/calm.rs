@@ -12,8 +12,8 @@ use crate::clock::Clock;
 const LONGEST: Duration = Duration::from_millis(1);
 
 thread_local! {
-    /// The address of some controls, and the reading of the steps' clock until which they cannot
-    /// interrupt. That holds within one poll only: between two, a paused clock may jump.
+    /// The address of some controls, and the reading of the steps' clock until which their deadline
+    /// cannot pass. That holds within one poll only: between two, a paused clock may jump.
     static CALM: Cell<(usize, u64)> = const { Cell::new((0, 0)) };
 }
 
@@ -23,13 +23,13 @@ impl Controls {
     pub fn interruption_at_start(self: &Arc<Self>, clock: &Clock) -> Option<Error> {
         let (address, until) = CALM.get();
         let is_calm = address == Arc::as_ptr(self).addr() && (until == u64::MAX || clock.last_reading() < until);
-        if is_calm { None } else { self.look(clock) }
+        if is_calm && !self.is_cancelled() { None } else { self.look(clock) }
     }
 
     #[inline(never)]
     fn look(self: &Arc<Self>, clock: &Clock) -> Option<Error> {
         let left = self.time_left();
-        if !self.cancels.is_empty() || left.is_some_and(|left| left.is_zero()) {
+        if self.is_cancelled() || left.is_some_and(|left| left.is_zero()) {
             return self.interruption();
         }
         let until = left.map_or(u64::MAX, |left| clock.last_reading() + left.min(2 * LONGEST).as_nanos() as u64 / 2);

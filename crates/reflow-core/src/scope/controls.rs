@@ -2,9 +2,7 @@ use std::any::Any;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
-
+use super::Cancel;
 use crate::Error;
 
 /// The options in force, but for observers.
@@ -12,7 +10,7 @@ use crate::Error;
 pub(crate) struct Controls {
     #[cfg(feature = "tokio")]
     pub deadline: Option<Deadline>,
-    pub cancels: Vec<Shared<BoxFuture<'static, ()>>>,
+    pub cancels: Vec<Arc<Cancel>>,
     pub extensions: Vec<Arc<dyn Any + Send + Sync>>,
     /// The permits that the steps around hold. Weak, since an envelope may carry these anywhere.
     pub permits: Vec<Weak<dyn Any + Send + Sync>>,
@@ -49,7 +47,7 @@ impl Controls {
         if let Some(deadline) = inner.deadline {
             self.shorten(deadline);
         }
-        join(&mut self.cancels, &inner.cancels, Shared::ptr_eq);
+        join(&mut self.cancels, &inner.cancels, Arc::ptr_eq);
         join(&mut self.extensions, &inner.extensions, Arc::ptr_eq);
         join(&mut self.permits, &inner.permits, Weak::ptr_eq);
         self.is_tracked |= inner.is_tracked;
@@ -64,7 +62,7 @@ impl Controls {
         }
         (self.deadline, self.is_detached, self.has_first_paths)
             == (other.deadline, other.is_detached, other.has_first_paths)
-            && alike(&self.cancels, &other.cancels, Shared::ptr_eq)
+            && alike(&self.cancels, &other.cancels, Arc::ptr_eq)
             && alike(&self.extensions, &other.extensions, Arc::ptr_eq)
             && alike(&self.permits, &other.permits, Weak::ptr_eq)
     }
@@ -84,8 +82,13 @@ impl Controls {
         None
     }
 
+    #[inline(always)]
+    pub fn is_cancelled(&self) -> bool {
+        self.cancels.iter().any(|cancel| cancel.has_come())
+    }
+
     pub fn interruption(&self) -> Option<Error> {
-        if self.cancels.iter().any(|signal| signal.clone().now_or_never().is_some()) {
+        if self.is_cancelled() {
             return Some(Error::cancelled());
         }
         #[cfg(feature = "tokio")]

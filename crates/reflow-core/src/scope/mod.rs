@@ -5,6 +5,7 @@ mod ambient;
 mod anchor;
 mod audience;
 pub(crate) mod calm;
+mod cancel;
 mod controls;
 mod options;
 mod watch;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub(crate) use alarm::Alarm;
 pub(crate) use ambient::{Around, Birthplace, Caller};
 pub(crate) use anchor::{Anchor, Spread};
+use cancel::Cancel;
 pub(crate) use controls::Controls;
 #[cfg(feature = "tokio")]
 pub(crate) use controls::Deadline;

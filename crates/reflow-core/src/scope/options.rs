@@ -2,9 +2,7 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-
-use super::{Anchor, Controls, Scope};
+use super::{Anchor, Cancel, Controls, Scope};
 use crate::observe::both;
 use crate::{Observer, Path};
 
@@ -56,7 +54,7 @@ impl RunOptions {
     /// Fails the run with [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled) once `signal`
     /// completes: Ctrl-C, a channel, a cancellation token. No step starts after that.
     pub fn cancel_on(self, signal: impl Future + Send + 'static) -> Self {
-        self.control(|controls| controls.cancels.push(signal.map(drop).boxed().shared()))
+        self.control(|controls| controls.cancels.push(Cancel::on(signal)))
     }
 
     /// Adds an observer, such as the listener of [`events`](crate::events).
