@@ -25,6 +25,14 @@ pub fn shell(script: &str, folder: &Path) -> Command {
     command
 }
 
+/// Pauses the clock, and keeps it from skipping ahead while the result is held.
+pub fn stop_clock() -> impl Sized {
+    tokio::time::pause();
+    let (hold, held) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || held.recv());
+    hold
+}
+
 async fn until(mut holds: impl FnMut() -> bool) {
     let polling = async {
         while !holds() {
@@ -106,7 +114,7 @@ async fn a_server_that_wants_authorisation_is_not_asked_again() {
 
 #[tokio::test]
 async fn a_server_that_cannot_start_explains_itself() {
-    let folder = tempfile::tempdir().unwrap();
+    let (folder, clock) = (tempfile::tempdir().unwrap(), stop_clock());
     for (command, cause) in [
         (Command::new(folder.path().join("absent")), "absent`: No such file"),
         (
@@ -120,6 +128,7 @@ async fn a_server_that_cannot_start_explains_itself() {
             .unwrap_err();
         assert!(failure.to_string().contains(cause) && failure.path() == "agent/mcp:db[0]", "{failure}");
     }
+    drop(clock);
     let silent = McpServer::command("db", shell("sleep 600", folder.path())).timeout(Duration::from_millis(50));
     let failure = run(&Agent::new("agent", Scripted::default()).mcp(silent), "go").await.unwrap_err();
     assert!(failure.to_string().contains("no answer within 50ms"), "{failure}");

@@ -14,7 +14,12 @@ use reflow_llm::{Agent, McpServer, Reply, Scripted};
 use serde_json::{Value, json};
 use tokio::{sync::watch, time::timeout};
 
-use crate::{agent::results, mcp::shell, server::serve, weather};
+use crate::{
+    agent::results,
+    mcp::{shell, stop_clock},
+    server::serve,
+    weather,
+};
 
 /// A server, and the messages that it got. Its tools return the argument `result`, or else its name.
 struct Fake {
@@ -45,7 +50,7 @@ impl Fake {
     async fn hears(&self, method: &str) -> Value {
         let find = |heard: &Vec<Value>| heard.iter().find(|message| message["method"] == method).cloned();
         let mut heard = self.heard.subscribe();
-        let heard = timeout(Duration::from_secs(20), heard.wait_for(|heard| find(heard).is_some())).await;
+        let heard = timeout(Duration::from_secs(60), heard.wait_for(|heard| find(heard).is_some())).await;
         find(&heard.unwrap_or_else(|_| panic!("no {method}")).unwrap()).unwrap()
     }
 
@@ -53,6 +58,13 @@ impl Fake {
         let script = Scripted::new([Reply::call(tool, arguments), "done".into()]);
         run(&Agent::new("agent", script.clone()).mcp(self.server.clone()), "go").await.unwrap();
         results(&script).remove(0)
+    }
+}
+
+/// Lets the other tasks of this thread do all that they can, over loopback too.
+async fn settle_down() {
+    for _ in 0..100 {
+        tokio::task::yield_now().await;
     }
 }
 
@@ -80,6 +92,7 @@ async fn answer(name: &str, era: Era, tools: &Value, message: Value) -> Response
         }),
         ("tools/list", _) => json!({"tools": tools}),
         ("tools/call", Some("stuck")) => {
+            settle_down().await;
             skip(params["arguments"]["seconds"].as_u64().unwrap()).await;
             return events(futures::stream::pending().boxed());
         }
@@ -89,7 +102,7 @@ async fn answer(name: &str, era: Era, tools: &Value, message: Value) -> Response
             let progress = futures::stream::iter(0..steps).then(move |step| {
                 let params = json!({"progressToken": token, "progress": step});
                 async move {
-                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    settle_down().await;
                     skip(40).await;
                     json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params})
                 }
@@ -189,10 +202,19 @@ async fn a_child_that_outstays_its_input_is_asked_to_end_before_it_is_killed() {
             *notifications/*) ;;
             *) exit 1;;
         esac; done
-        sleep 600 & wait"#;
+        sleep 600 & touch waiting; wait"#;
     let folder = tempfile::tempdir().unwrap();
     let mut command = shell(r#"sh -c "$SERVER"; true"#, folder.path());
     command.env("SERVER", script);
-    run(&Agent::new("agent", Scripted::new(["done"])).mcp(McpServer::command("db", command)), "go").await.unwrap();
+    let (agent, _clock) =
+        (Agent::new("agent", Scripted::new(["done"])).mcp(McpServer::command("db", command)), stop_clock());
+    let outstay = async {
+        while !folder.path().join("waiting").exists() {
+            tokio::task::spawn_blocking(|| std::thread::sleep(Duration::from_millis(10))).await.unwrap();
+        }
+        settle_down().await;
+        tokio::time::advance(Duration::from_secs(3)).await;
+    };
+    tokio::join!(run(&agent, "go"), outstay).0.unwrap();
     assert_eq!(std::fs::read_to_string(folder.path().join("state")).unwrap(), "saved\n");
 }

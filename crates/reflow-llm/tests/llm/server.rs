@@ -4,7 +4,6 @@ use std::{
     collections::VecDeque,
     io,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
 use axum::{
@@ -78,10 +77,10 @@ impl Answer {
         let end = match self.end {
             End::Close => stream::empty().boxed(),
             End::Stall => stream::pending().boxed(),
-            // The pause lets the frames leave first.
-            End::Reset => stream::once(tokio::time::sleep(Duration::from_millis(20)))
-                .map(|()| Err(io::ErrorKind::ConnectionReset.into()))
-                .boxed(),
+            // The server sends what it has when the body is not ready.
+            End::Reset => {
+                stream::once(tokio::task::yield_now()).map(|()| Err(io::ErrorKind::ConnectionReset.into())).boxed()
+            }
             End::Meet(barrier, rest) => stream::once(async move {
                 barrier.wait().await;
                 frames(rest)
