@@ -31,7 +31,7 @@ impl Attachment {
     }
 
     /// As [`new`](Self::new), from base64.
-    pub fn from_base64(text: &str) -> Result<Self, ModelError> {
+    pub(crate) fn from_base64(text: &str) -> Result<Self, ModelError> {
         let text: Vec<_> = text.bytes().filter(|byte| !byte.is_ascii_whitespace()).collect();
         Self::new(
             BASE64_STANDARD.decode(text).map_err(|error| refused(format!("an attachment is not base64: {error}")))?,

@@ -79,7 +79,7 @@ impl ErrorClass {
     }
 
     /// Its name in a step's `error.type`, such as `rate_limited`.
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::RateLimited => "rate_limited",
             Self::Unavailable => "unavailable",

@@ -16,6 +16,7 @@ mod scripted;
 mod secrets;
 #[cfg(feature = "tools")]
 mod tools;
+mod vendor;
 
 #[cfg(feature = "mcp")]
 pub use agent::McpServer;
@@ -30,8 +31,9 @@ pub use extract::{Extract, REFUSED};
 pub use message::{Finish, Message, Reply, Request, ToolCall, ToolChoice, ToolDefinition};
 pub use model::{Model, Provider};
 pub use prompt::Prompt;
-pub use remote::{Embedder, Spec, SpecError, key_variables};
+pub use remote::{Embedder, Spec, SpecError};
 pub use scripted::Scripted;
 pub use secrets::{is_secret_variable, keep_secret, mask_secrets};
 #[cfg(feature = "tools")]
 pub use tools::{FileEdit, Files, Shell};
+pub use vendor::key_variables;

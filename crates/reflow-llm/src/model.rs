@@ -1,14 +1,12 @@
 //! A provider as a tool: tracing, the token budget and error classes, the same for all.
 
-use std::{fmt, str::FromStr, sync::Arc};
+use std::{fmt, sync::Arc};
 
 use futures::future::BoxFuture;
 use reflow_core::{BoxNode, Context, Fingerprint, Name, Node, Result, Role, Tool, tool_node};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{
-    ErrorClass, Finish, ModelError, Reply, Request, Spec, SpecError, budget, content, reasoning, remote::Chat,
-};
+use crate::{ErrorClass, Finish, ModelError, Reply, Request, budget, content, reasoning};
 
 /// Something that answers a [`Request`]. Implement it to add a provider; [`Model::from`] makes it a
 /// tool, and adds the trace attributes, the token budget and the retry classes.
@@ -61,12 +59,6 @@ struct Direct {
 }
 
 impl Model {
-    /// Reads the key and the endpoint from the environment, where the spec gives none. Nothing is
-    /// sent until the first call. `"provider/model".parse()` does the same from a string.
-    pub fn connect(spec: Spec) -> Result<Self, SpecError> {
-        Chat::connect(spec).map(Self::from)
-    }
-
     /// `model`, as a tool and as a node.
     pub fn name(&self) -> Name {
         "model".into()
@@ -141,14 +133,6 @@ impl<P: Provider> From<P> for Model {
 impl From<BoxNode<Request, Reply>> for Model {
     fn from(node: BoxNode<Request, Reply>) -> Self {
         Self(Source::Node(node))
-    }
-}
-
-impl FromStr for Model {
-    type Err = SpecError;
-
-    fn from_str(spec: &str) -> Result<Self, SpecError> {
-        Self::connect(spec.parse()?)
     }
 }
 

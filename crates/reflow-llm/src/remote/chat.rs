@@ -1,15 +1,19 @@
 //! The one [`Provider`] for all chat protocols.
 
-use std::time::Instant;
+use std::{
+    str::FromStr,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Instant,
+};
 
 use futures::StreamExt;
 use reflow_core::Context;
 use rig_core::{
     DynModel,
-    completion::{CompletionRequest, CompletionResponse, ReplayTarget},
+    completion::ReplayTarget,
     driver,
     operation::Completion,
-    streaming::{Item, StreamEvent},
+    streaming::{Item, StreamEvent, Streamed},
     wire::{Encoded, Wire, WireFrame},
 };
 
@@ -19,22 +23,43 @@ use super::{
     encode::{encode, nest_for_gemini},
     reframe::{LONGEST_REPLY, TooLong},
     spec::{Spec, SpecError},
+};
+use crate::{
+    ErrorClass, Model, ModelError, Provider, Reply, Request,
+    reasoning::{self, Hider},
     vendor::Protocol,
 };
-use crate::{ErrorClass, ModelError, Provider, Reply, Request, reasoning::Hider};
 
 /// Anthropic requires a cap. This one is for models whose own limit rig does not know.
 const FALLBACK_MAX_TOKENS: u64 = 4096;
 
-pub(crate) struct Chat {
+impl Model {
+    /// Reads the key and the endpoint from the environment, where the spec gives none. Nothing is
+    /// sent until the first call. `"provider/model".parse()` does the same from a string.
+    pub fn connect(spec: Spec) -> Result<Self, SpecError> {
+        Chat::connect(spec).map(Self::from)
+    }
+}
+
+impl FromStr for Model {
+    type Err = SpecError;
+
+    fn from_str(spec: &str) -> Result<Self, SpecError> {
+        Self::connect(spec.parse()?)
+    }
+}
+
+struct Chat {
     connection: Connection,
     model: DynModel<Completion>,
     /// Knows which attachments the model takes.
     target: Box<dyn ReplayTarget + Send>,
+    /// Whether its last text closed reasoning that it had not opened.
+    closes_reasoning: AtomicBool,
 }
 
 impl Chat {
-    pub fn connect(spec: Spec) -> Result<Self, SpecError> {
+    fn connect(spec: Spec) -> Result<Self, SpecError> {
         let mut connection = Connection::new(spec)?;
         let (protocol, name) = (connection.spec.vendor.protocol, connection.spec.model.clone());
         let params = &mut connection.spec.params;
@@ -44,8 +69,11 @@ impl Chat {
         Ok(match protocol {
             Protocol::Ollama => {
                 // Left to itself, Ollama silently drops whatever does not fit the context.
-                params.entry("truncate").or_insert(false.into());
-                params.entry("shift").or_insert(false.into());
+                for field in ["truncate", "shift"] {
+                    if !connection.spec.params.contains_key(field) {
+                        connection.add_field(field, false);
+                    }
+                }
                 Self::new(connection.ollama().native_completion(name), connection)
             }
             Protocol::Gemini => {
@@ -72,14 +100,14 @@ impl Chat {
     where
         W: Wire<Op = Completion, Payload = Encoded, Frame = WireFrame> + ReplayTarget + Clone + Send + 'static,
     {
-        Self { connection, target: Box::new(model.wire.clone()), model: model.erase() }
+        let closes_reasoning = reasoning::is_known_to_close(connection.spec.model()).into();
+        Self { connection, target: Box::new(model.wire.clone()), model: model.erase(), closes_reasoning }
     }
 
-    async fn stream(&self, request: CompletionRequest, cx: &mut Context) -> Result<CompletionResponse, ModelError> {
+    async fn read(&self, stream: &mut Streamed<Completion>, cx: &mut Context) -> Result<(), ModelError> {
         let connection = &self.connection;
         let mut start = Some(Instant::now());
-        let mut stream = connection.open(&self.model, request)?;
-        let (mut received, mut hider) = (0, Hider::default());
+        let (mut received, mut hider) = (0, Hider::new(self.closes_reasoning.load(Ordering::Relaxed)));
         while let Some(item) = stream.next().await {
             if let Some(start) = start.take_if(|_| item.is_ok()) {
                 cx.attribute("gen_ai.response.time_to_first_chunk", start.elapsed().as_secs_f64());
@@ -89,9 +117,11 @@ impl Chat {
                     received += text.len();
                     hider.push(&text, |text| cx.delta(text));
                 }
-                Ok(Item::Event(StreamEvent::Reasoning { text, .. } | StreamEvent::Arguments { json: text, .. })) => {
+                Ok(Item::Event(StreamEvent::Reasoning { text, .. })) => {
                     received += text.len();
+                    hider.expect_no_lone_mark();
                 }
+                Ok(Item::Event(StreamEvent::Arguments { json, .. })) => received += json.len(),
                 Ok(_) => {}
                 Err(error) => {
                     let cost = connection.cost_so_far(&stream.partial().raw);
@@ -103,7 +133,7 @@ impl Chat {
             }
         }
         hider.flush(|text| cx.delta(text));
-        stream.finish().await.map_err(|error| connection.failed(&error, true))
+        Ok(())
     }
 }
 
@@ -113,9 +143,11 @@ fn store_nothing(connection: &mut Connection) {
         return;
     }
     // If rig sees the setting it asks for encrypted reasoning, which only some models have.
-    let reasons = connection.spec.listing().is_none_or(|model| model.reasoning.supported);
-    let fields = if reasons { &mut connection.spec.params } else { connection.body_fields() };
-    fields.insert("store".into(), false.into());
+    if connection.spec.listing().is_none_or(|model| model.reasoning.supported) {
+        connection.spec.params.insert("store".into(), false.into());
+    } else {
+        connection.add_field("store", false);
+    }
 }
 
 impl Provider for Chat {
@@ -136,12 +168,16 @@ impl Provider for Chat {
         connection.describe(cx);
         cx.attribute("gen_ai.request.stream", true);
         let input_bytes = super::price::size_of_input(&request);
-        let request = encode(request, &connection.spec, &*self.target)?;
-        let response = connection.in_time(std::pin::pin!(self.stream(request, cx))).await?;
+        let mut stream = connection.open(&self.model, encode(request, &connection.spec, &*self.target)?)?;
+        connection.in_time(std::pin::pin!(self.read(&mut stream, cx))).await?;
+        let response = stream.finish().await.map_err(|error| connection.failed(&error, true))?;
         if let Some(id) = response.response_id() {
             cx.attribute("gen_ai.response.id", id.to_owned());
         }
         let mut reply = decode(response, &choice, connection)?;
+        if !reply.text.is_empty() {
+            self.closes_reasoning.store(reasoning::after_unopened(&reply.text).is_some(), Ordering::Relaxed);
+        }
         if reply.cost.usage().total() == 0 && reply.cost.known_dollars() == 0.0 {
             reply.cost = connection.estimate(input_bytes, &reply);
             cx.attribute("reflow.usage.estimated", true);

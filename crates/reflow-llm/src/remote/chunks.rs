@@ -1,6 +1,6 @@
 //! Mends the chunks of servers that follow Chat Completions loosely.
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 /// What one stream has sent so far. Tool calls are held back, and passed on whole at its end.
@@ -64,7 +64,8 @@ impl Chunks {
     /// The chunk as it should have been, or nothing if it is fine.
     pub fn mend(&mut self, data: &str) -> Option<String> {
         let words = ["\"message\"", "\"chat.completion\"", "\"tool_calls\"", "\"function_call\""];
-        if self.has_text && !words.iter().any(|word| data.contains(word)) {
+        if !self.has_message && !words.iter().any(|word| data.contains(word)) {
+            self.has_text = self.has_text || adds_text(data);
             return None;
         }
         let mut chunk: Value = serde_json::from_str(data).ok()?;
@@ -148,6 +149,9 @@ impl Chunks {
 
     /// One chunk with all that was held back, if there is any.
     pub fn rest(&mut self) -> Option<Value> {
+        if self.calls.is_empty() && self.summary.is_null() {
+            return None;
+        }
         if self.calls.iter().any(|call| call.name.is_empty()) {
             self.calls.clear();
             return Some(malformed("a tool call has no name"));
@@ -163,6 +167,26 @@ impl Chunks {
         let delta = json!({"content": text, "tool_calls": calls});
         says_something(&delta).then(|| json!({"choices": [{"index": 0, "delta": delta}]}))
     }
+}
+
+/// Whether a chunk's first choice has text. It reads no more than it must.
+fn adds_text(data: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Chunk {
+        choices: Vec<Choice>,
+    }
+    #[derive(Deserialize)]
+    struct Choice {
+        index: Option<u64>,
+        delta: Option<Delta>,
+    }
+    #[derive(Deserialize)]
+    struct Delta {
+        #[serde(default)]
+        content: Value,
+    }
+    let Ok(Chunk { choices }) = serde_json::from_str(data) else { return false };
+    matches!(&choices[..], [Choice { index: None | Some(0), delta: Some(delta) }, ..] if is_filled(&delta.content))
 }
 
 /// rig takes a chunk that is labelled `chat.completion` for the whole reply.

@@ -1,10 +1,15 @@
 //! A spec joined with the environment: an endpoint, a key and an HTTP client.
 
-use std::{net::IpAddr, sync::Arc, time::Duration};
+use std::{
+    net::IpAddr,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use reflow_core::{Context, Name};
 use rig_core::{
     DynModel, ProviderError,
+    catalog::ModelSpec,
     providers::{
         anthropic::{Anthropic, AnthropicConfig},
         gemini::{Gemini, GeminiConfig},
@@ -18,7 +23,7 @@ use rig_core::{
     wire::Operation,
 };
 use rig_reqwest::reqwest::{Client, Url, redirect};
-use serde_json::{Map, Value};
+use serde_json::Value;
 use tracing::{Dispatch, level_filters::LevelFilter};
 
 use super::{
@@ -60,6 +65,8 @@ const ONLY_IN_CHAT: [&str; 16] = [
 pub(super) struct Connection {
     pub spec: Spec,
     pub uses_responses: bool,
+    /// The model that the first reply named, and its entry in the catalogue.
+    pub listed: OnceLock<(String, Option<&'static ModelSpec>)>,
     api_base: Url,
     host: Name,
     key: String,
@@ -97,11 +104,10 @@ impl Connection {
         let secrets = secrets.chain([key.as_str()]).map(str::to_owned).collect();
 
         let uses_responses = uses_responses(&spec, &api_base);
-        let client = client(&api_base, spec.idle_timeout)?.into();
-        let outgoing = Arc::new(Outgoing { headers, query, fields: Map::new() });
-        let http = Reframing { client, protocol: vendor.protocol, uses_responses, outgoing };
+        let outgoing = Arc::new(Outgoing::new(client(&api_base, spec.idle_timeout)?, headers, query));
+        let http = Reframing { protocol: vendor.protocol, uses_responses, outgoing };
         let host = api_base.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned().into();
-        Ok(Self { spec, uses_responses, api_base, host, key, secrets, http })
+        Ok(Self { spec, uses_responses, listed: OnceLock::new(), api_base, host, key, secrets, http })
     }
 
     pub fn host(&self) -> &str {
@@ -117,9 +123,9 @@ impl Connection {
         cx.attribute("server.port", self.api_base.port_or_known_default().unwrap_or_default());
     }
 
-    /// Fields to add to each request's body, for the clients made from now on.
-    pub fn body_fields(&mut self) -> &mut Map<String, Value> {
-        &mut Arc::make_mut(&mut self.http.outgoing).fields
+    /// Adds a field to each request's body, for the clients made from now on.
+    pub fn add_field(&mut self, name: &'static str, value: impl Into<Value>) {
+        Arc::make_mut(&mut self.http.outgoing).fields += &format!("\"{name}\":{},", value.into());
     }
 
     /// The endpoint without the end that rig adds itself.

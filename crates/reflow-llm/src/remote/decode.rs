@@ -10,7 +10,7 @@ use rig_core::{
 use serde_json::Value;
 
 use super::{connection::Connection, encode::allows, events::error_in};
-use crate::{ErrorClass, Finish, ModelError, Reply, ToolCall, ToolChoice};
+use crate::{ErrorClass, Finish, ModelError, Reply, ToolCall, ToolChoice, vendor::Protocol};
 
 pub(super) fn decode(
     response: CompletionResponse,
@@ -18,8 +18,8 @@ pub(super) fn decode(
     connection: &Connection,
 ) -> Result<Reply, ModelError> {
     let cost = connection.cost(&response.usage, response.model());
-    // rig passes over an error that comes beside a choice, as OpenRouter's do.
-    if let Some(error) = error_in(&response.raw, false) {
+    // rig may pass over an error that comes beside a reply. Only Ollama's frames have not been searched.
+    if let Some(error) = response.raw.get("error").and_then(|_| error_in(&response.raw, false)) {
         return Err(connection.failed(&ProviderError::from_provider_body(error.to_string()), true).with_cost(cost));
     }
     let fail = |(class, detail): (_, String)| connection.error(class, &detail).with_cost(cost);
@@ -35,7 +35,7 @@ pub(super) fn decode(
     // Ollama's Responses API calls a reply `completed` even if the cap cut it short.
     let is_at_cap =
         connection.uses_responses && connection.spec.max_tokens.is_some_and(|cap| cost.output_tokens >= cap);
-    let finish = match finish(&response).map_err(fail)? {
+    let finish = match finish(&response, connection.spec.vendor.protocol).map_err(fail)? {
         Finish::Stop | Finish::ToolCalls if is_at_cap => Ok(Finish::Length),
         Finish::ToolCalls if calls.is_empty() => Err("it stopped to call a tool, but named none"),
         Finish::Stop | Finish::ToolCalls if !obeys(choice, &calls) => Err("the model did not follow `tool_choice`"),
@@ -60,16 +60,19 @@ fn obeys(choice: &ToolChoice, calls: &[ToolCall]) -> bool {
     !(must_call && calls.is_empty()) && calls.iter().all(|call| allows(choice, &call.name))
 }
 
-fn finish(response: &CompletionResponse) -> Result<Finish, (ErrorClass, String)> {
+fn finish(response: &CompletionResponse, protocol: Protocol) -> Result<Finish, (ErrorClass, String)> {
     let stopped = |class, reason: &str| {
         let cause = response.raw["candidates"][0]["finishMessage"].as_str().map(|words| format!(": {words}"));
         Err((class, format!("it stopped with `{reason}`{}", cause.unwrap_or_default())))
     };
-    // rig takes the first of these for a whole answer, and the second for the token cap.
-    match response.raw["stop_reason"].as_str() {
-        Some(reason @ "pause_turn") => return stopped(ErrorClass::Truncated, reason),
-        Some(reason @ "model_context_window_exceeded") => return stopped(ErrorClass::ContextTooLong, reason),
-        _ if is_refusal(&response.raw) => return Ok(Finish::ContentFilter),
+    match protocol {
+        // rig takes the first of these for a whole answer, and the second for the token cap.
+        Protocol::Anthropic => match response.raw["stop_reason"].as_str() {
+            Some(reason @ "pause_turn") => return stopped(ErrorClass::Truncated, reason),
+            Some(reason @ "model_context_window_exceeded") => return stopped(ErrorClass::ContextTooLong, reason),
+            _ => {}
+        },
+        Protocol::OpenAi(_) if is_refusal(&response.raw) => return Ok(Finish::ContentFilter),
         _ => {}
     }
     match (response.finish_reason(), &response.error) {

@@ -11,9 +11,8 @@ use super::{
     spec::Spec,
     strict::strict,
     tool_schema,
-    vendor::Protocol,
 };
-use crate::{ErrorClass, Message, ModelError, Request, ToolChoice};
+use crate::{ErrorClass, Message, ModelError, Request, ToolChoice, vendor::Protocol};
 
 pub(super) fn encode(
     mut request: Request,

@@ -2,10 +2,8 @@
 
 use rig_reqwest::reqwest::{Url, header::HeaderMap};
 
-use super::{
-    spec::{Spec, SpecError, endpoint, header_value},
-    vendor::{Protocol, Vendor},
-};
+use super::spec::{Spec, SpecError, endpoint, header_value};
+use crate::vendor::{Protocol, Vendor};
 
 pub(super) fn api_base_from_env(vendor: &Vendor) -> Option<Result<Url, SpecError>> {
     let (name, host) = variable(vendor.api_base_variable?)?;

@@ -31,8 +31,7 @@ impl Events {
         while let Some(end) = memchr::memchr2(b'\n', b'\r', bytes) {
             // The second half of a CRLF ends no line.
             if !(self.after_return && end == 0 && self.line.is_empty() && bytes[0] == b'\n') {
-                self.line.extend_from_slice(&bytes[..end]);
-                self.end_line();
+                self.end_line(&bytes[..end]);
             }
             self.after_return = bytes[end] == b'\r';
             bytes = &bytes[end + 1..];
@@ -47,7 +46,7 @@ impl Events {
     /// Servers forget the last line's end. Half an event is dropped, and rig reports the cut.
     pub fn finish(&mut self) -> String {
         if !self.line.is_empty() {
-            self.end_line();
+            self.end_line(&[]);
         }
         if self.is_error || self.data.trim() == "[DONE]" || serde_json::from_str::<IgnoredAny>(&self.data).is_ok() {
             self.end_event();
@@ -58,9 +57,19 @@ impl Events {
         std::mem::take(&mut self.output)
     }
 
-    fn end_line(&mut self) {
-        let mut bytes = std::mem::take(&mut self.line);
-        let text = String::from_utf8_lossy(&bytes);
+    /// `end` is the part of the line that was not held.
+    fn end_line(&mut self, end: &[u8]) {
+        if self.line.is_empty() {
+            return self.read_line(end);
+        }
+        self.line.extend_from_slice(end);
+        let line = std::mem::take(&mut self.line);
+        self.read_line(&line);
+    }
+
+    fn read_line(&mut self, bytes: &[u8]) {
+        // The strict check is much the faster.
+        let text = str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Into::into);
         let line = text.trim_start_matches('\u{feff}');
         let (field, value) = line.split_once(':').unwrap_or((line, ""));
         if line.is_empty() || (self.is_bare && matches!(field, "data" | "event")) {
@@ -86,8 +95,6 @@ impl Events {
             }
             _ => {}
         }
-        bytes.clear();
-        self.line = bytes;
     }
 
     fn end_event(&mut self) {

@@ -16,11 +16,8 @@ mod reframe;
 mod spec;
 mod strict;
 mod tool_schema;
-mod vendor;
 
-pub(crate) use chat::Chat;
 #[cfg(feature = "mcp")]
 pub(crate) use connection::redact;
 pub use embedder::Embedder;
 pub use spec::{Spec, SpecError};
-pub use vendor::key_variables;

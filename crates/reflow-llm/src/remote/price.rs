@@ -3,14 +3,14 @@
 use std::net::IpAddr;
 
 use reflow_core::Cost;
-use rig_core::completion::Usage;
+use rig_core::{catalog::ModelSpec, completion::Usage};
 use serde_json::Value;
 
-use super::{
-    connection::Connection,
+use super::connection::Connection;
+use crate::{
+    Message, Reply, Request,
     vendor::{Protocol, Vendor},
 };
-use crate::{Message, Reply, Request};
 
 /// The usual figure for English text.
 const BYTES_PER_TOKEN: usize = 4;
@@ -32,10 +32,7 @@ impl Connection {
         let spec = &self.spec;
         let names = [answered_as.unwrap_or_default(), &spec.model];
         let listed = || {
-            let behind_a_proxy =
-                |name| maker(name).filter(|_| self.is_local()).and_then(|(maker, name)| maker.listing(name));
-            let listing = names.into_iter().find_map(|name| spec.vendor.listing(name).or_else(|| behind_a_proxy(name)));
-            let pricing = listing?.pricing?;
+            let pricing = self.listing(answered_as)?.pricing?;
             let prices = [Some(pricing.input), Some(pricing.output), pricing.cache_read, pricing.cache_write];
             Some(dollars(cost, prices)? / 1e6)
         };
@@ -50,6 +47,17 @@ impl Connection {
                 .or_else(|| self.is_free(names).then_some(0.0)),
         });
         dollars.map_or(cost, |dollars| cost.with_dollars(dollars))
+    }
+
+    /// The catalogue's entry for the model that a reply names, or else for the spec's.
+    fn listing(&self, answered_as: Option<&str>) -> Option<&'static ModelSpec> {
+        let behind_a_proxy =
+            |name| maker(name).filter(|_| self.is_local()).and_then(|(maker, name)| maker.listing(name));
+        let listed = |name| self.spec.vendor.listing(name).or_else(|| behind_a_proxy(name));
+        let find = || answered_as.and_then(listed).or_else(|| listed(&self.spec.model));
+        let Some(name) = answered_as else { return find() };
+        let (first, listing) = self.listed.get_or_init(|| (name.to_owned(), find()));
+        if first == name { *listing } else { find() }
     }
 
     fn is_ollama_cloud(&self) -> bool {

@@ -5,20 +5,20 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use rig_core::http_client::{
     BoxedStream, Error, HeaderValue, HttpClientExt, LazyBody, MultipartForm, Request, Response, Result,
     StreamingResponse,
 };
-use rig_reqwest::{ReqwestClient, reqwest::header::CONTENT_TYPE};
+use rig_reqwest::reqwest::{self, header::CONTENT_TYPE};
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{
     events::{Events, error_in},
     outgoing::Outgoing,
-    vendor::Protocol,
 };
+use crate::vendor::Protocol;
 
 pub(super) const LONGEST_REPLY: usize = 16 << 20;
 
@@ -29,7 +29,6 @@ pub(super) struct TooLong;
 /// An HTTP client whose streamed replies are framed as `protocol` says.
 #[derive(Clone)]
 pub(super) struct Reframing {
-    pub client: ReqwestClient,
     pub protocol: Protocol,
     pub uses_responses: bool,
     pub outgoing: Arc<Outgoing>,
@@ -40,21 +39,35 @@ impl HttpClientExt for Reframing {
         &self,
         request: Request<T>,
     ) -> impl Future<Output = Result<Response<LazyBody<U>>>> + Send + 'static {
-        let sending = self.outgoing.apply(request).map(|request| self.client.send(request));
-        async { sending?.await }
+        let sending = self.outgoing.send(request.map(Into::into));
+        async {
+            Ok(with_body(sending.await?, |response| -> LazyBody<U> {
+                Box::pin(async { response.bytes().await.map(U::from).map_err(Error::instance) })
+            }))
+        }
     }
 
     fn send_multipart<U: From<Bytes> + Send + 'static>(
         &self,
-        request: Request<MultipartForm>,
+        _: Request<MultipartForm>,
     ) -> impl Future<Output = Result<Response<LazyBody<U>>>> + Send + 'static {
-        self.client.send_multipart(request)
+        std::future::ready(Err(Error::instance(std::io::Error::other("no call sends a form"))))
     }
 
     async fn send_streaming<T: Into<Bytes> + Send>(&self, request: Request<T>) -> Result<StreamingResponse> {
-        let request = self.outgoing.apply(request)?;
-        reframe(self.client.send_streaming(request).await?, self.protocol, self.uses_responses).await
+        let response = self.outgoing.send(request.map(Into::into)).await?;
+        let response = with_body(response, |response| -> BoxedStream {
+            Box::pin(response.bytes_stream().map_err(Error::instance))
+        });
+        reframe(response, self.protocol, self.uses_responses).await
     }
+}
+
+fn with_body<Body>(mut response: reqwest::Response, body: impl FnOnce(reqwest::Response) -> Body) -> Response<Body> {
+    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+    let mut response = Response::new(body(response));
+    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    response
 }
 
 /// A body that is neither a stream nor a reply stays as it came, for rig to refuse.

@@ -9,10 +9,8 @@ use rig_reqwest::reqwest::{
 };
 use serde_json::{Map, Value};
 
-use super::{
-    price::PRICES,
-    vendor::{Protocol, VENDORS, Vendor},
-};
+use super::price::PRICES;
+use crate::vendor::{Protocol, VENDORS, Vendor};
 
 /// Which model to use, and how. Making one reads no environment and needs no key.
 ///

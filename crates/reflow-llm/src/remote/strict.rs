@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value, json};
 
-use super::vendor::Protocol;
-use crate::schema::{admits, list};
+use crate::{
+    schema::{admits, list},
+    vendor::Protocol,
+};
 
 /// Keywords that change which shapes fit, so that a schema would be wrong without them.
 const BEYOND: [&str; 4] = ["$ref", "allOf", "prefixItems", "patternProperties"];

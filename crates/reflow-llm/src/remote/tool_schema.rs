@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::vendor::Protocol;
+use crate::vendor::Protocol;
 
 const COMBINED: [&str; 3] = ["allOf", "anyOf", "oneOf"];
 /// References can multiply a small schema without end.

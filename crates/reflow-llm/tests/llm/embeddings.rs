@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     attribute, class,
-    server::{Answer, Protocol, Server},
+    server::{Answer, KEY, Protocol, Server},
 };
 
 const PROTOCOLS: [Protocol; 3] = [Protocol::Ollama, Protocol::OpenAi, Protocol::Azure];
@@ -89,4 +89,26 @@ async fn a_parameter_is_sent_or_refused_and_never_ignored() {
     assert!(Embedder::connect(server.spec("temperature=1")).unwrap_err().to_string().contains("`temperature`"));
     let anthropic = Protocol::Anthropic.spec(&server.url, "test", "");
     assert_eq!(Embedder::connect(anthropic).unwrap_err().to_string(), "anthropic has no embeddings");
+}
+
+#[tokio::test]
+async fn gemini_gets_a_hundred_texts_at_a_time_and_none_that_it_would_cut() {
+    let answer =
+        |count, value| Answer::status(200, json!({"embeddings": vec![json!({"values": [value, 0.5]}); count]}));
+    let server = Server::start(Protocol::Gemini, [answer(100, 1.0), answer(1, 2.0)]).await;
+    let embedder = |params| tool_node(Embedder::connect(server.spec(params)).unwrap());
+    let output = run(&embedder("dimensions=2"), vec!["four".into(); 101]).await.unwrap();
+    assert_eq!(output.value[99..], [[1.0, 0.5], [2.0, 0.5]]);
+    assert_eq!(output.trace().usage().input_tokens, 101, "it reports none, so they are estimated");
+    let seen = &server.seen()[0];
+    assert_eq!(
+        (&*seen.path, &seen.body["requests"][0]["output_dimensionality"]),
+        ("/v1beta/models/test:batchEmbedContents", &json!(2))
+    );
+    assert_eq!(seen.headers["x-goog-api-key"], KEY);
+
+    let long = vec!["a".repeat(2001)];
+    let failure = run(&embedder("dimensions=2"), long.clone()).await.unwrap_err();
+    assert_eq!((class(&failure), server.seen().len()), (ErrorClass::ContextTooLong, 2));
+    assert_eq!(run(&embedder("dimensions=2&truncate=true"), long).await.unwrap().value, [[2.0, 0.5]]);
 }

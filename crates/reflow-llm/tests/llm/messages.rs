@@ -127,7 +127,6 @@ async fn an_image_is_never_dropped_for_a_model_that_reads_none() {
         assert!(failure.error().is_permanent() && failure.to_string().contains("takes no image/png"), "{failure}");
     }
     assert!(Attachment::new("plain text").unwrap_err().to_string().contains("must be a PNG"));
-    assert_eq!(Attachment::from_base64(png("a").base64()).unwrap(), png("a"));
 }
 
 async fn a_tool_choice_is_sent_and_held_to(protocol: Protocol) {

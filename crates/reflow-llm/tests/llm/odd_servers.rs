@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 use reflow_core::{Event, RunOptions, events, run, tool_node};
-use reflow_llm::{Agent, ErrorClass::*, Model, Request};
+use reflow_llm::{Agent, ErrorClass::*, Model, Request, Update, updates};
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,6 +13,56 @@ use crate::{
 };
 
 for_each_protocol!([reasoning_in_the_text_is_neither_answer_nor_delta, a_stream_may_be_split_anywhere]);
+
+async fn text_and_deltas(model: &Model) -> [String; 2] {
+    let (listener, events) = events();
+    let reply = RunOptions::new().observe(listener).run(&tool_node(model), Request::new("Hi")).await.unwrap();
+    let deltas = events.filter_map(async |event| if let Event::Delta { text, .. } = event { Some(text) } else { None });
+    [reply.value.into_text(), deltas.collect().await]
+}
+
+#[tokio::test]
+async fn reasoning_that_is_only_closed_is_held_back_from_a_model_that_is_known_for_it() {
+    let closed = "Is 1 < 2? Já.\n</think>\n\nYes, it is.";
+    for (text, answer) in [
+        (closed, "Yes, it is."),
+        ("<think>Hm.</think> Yes.", "Yes."),
+        ("Close it with </think> alone.", "Close it with </think> alone."),
+        ("Hm.</think>", "Hm.</think>"),
+        ("Yes.", "Yes."),
+    ] {
+        for pieces in [vec![text], text.split_inclusive(|_| true).collect()] {
+            let server = Server::start(OpenAi, [OpenAi.text(&pieces)]).await;
+            let model = Model::connect(OpenAi.spec(&server.url, "DeepSeek-R1", "")).unwrap();
+            assert_eq!(text_and_deltas(&model).await, [answer, answer]);
+        }
+    }
+    let server = Server::start(OpenAi, [OpenAi.text(&Vec::from_iter(closed.split_inclusive(' ')))]).await;
+    let unknown = server.model();
+    ask(unknown.clone(), "Hi").await.unwrap();
+    assert_eq!(text_and_deltas(&unknown).await, ["Yes, it is."; 2]);
+}
+
+#[tokio::test]
+async fn a_reader_is_told_to_drop_reasoning_that_was_not_expected() {
+    let server = Server::start(OpenAi, [OpenAi.text(&["Hm.", "</think>", "Yes."])]).await;
+    let agent = Agent::new("agent", server.model());
+    let heard: Vec<_> = updates(|options| async { options.run(&agent, "Hi").await.is_ok() }).collect().await;
+    assert!(heard.ends_with(&[Update::Restart, Update::Text("Yes.".into()), Update::Done(true)]), "{heard:?}");
+}
+
+#[tokio::test]
+async fn an_answer_streams_as_soon_as_its_reasoning_is_over() {
+    let apart = OpenAi.frame(chunk(json!({"reasoning_content": "Hm."}), None));
+    let mut answers = [OpenAi.begun(&["Hm.</think>", "Yes"]), OpenAi.begun(&["Yes"])];
+    answers[1].frames.insert(0, apart);
+    for answer in answers {
+        let server = Server::start(OpenAi, [answer.then(End::Stall)]).await;
+        let agent = Agent::new("agent", Model::connect(OpenAi.spec(&server.url, "qwq", "idle_timeout=60")).unwrap());
+        let mut heard = Box::pin(updates(|options| async { options.run(&agent.retry(1), "Hi").await.is_ok() }));
+        assert_eq!(heard.next().await, Some(Update::Text("Yes".into())));
+    }
+}
 
 async fn reasoning_in_the_text_is_neither_answer_nor_delta(protocol: Protocol) {
     for (text, answer) in [
@@ -29,12 +79,7 @@ async fn reasoning_in_the_text_is_neither_answer_nor_delta(protocol: Protocol) {
         let letters: Vec<_> = text.split_inclusive(|_| true).collect();
         let server = Server::start(protocol, [protocol.text(&[text]), protocol.text(&letters)]).await;
         for _ in 0..2 {
-            let (listener, events) = events();
-            let model = tool_node(server.model());
-            let reply = RunOptions::new().observe(listener).run(&model, Request::new("Hi")).await.unwrap();
-            let deltas =
-                events.filter_map(async |event| if let Event::Delta { text, .. } = event { Some(text) } else { None });
-            assert_eq!((reply.value.text(), &*deltas.collect::<Vec<_>>().await.concat()), (answer, answer));
+            assert_eq!(text_and_deltas(&server.model()).await, [answer, answer]);
         }
     }
     let server = Server::start(protocol, [protocol.text(&["The prompt opened it.\n</think>\n\n", "Yes."])]).await;
@@ -75,6 +120,7 @@ async fn an_error_counts_however_it_is_framed() {
     }
     let endless = Answer { frames: vec!["data: ".into(), "a".repeat(17 << 20)], ..OpenAi.begun(&[]) };
     fails(OpenAi, endless.then(End::Stall), TokenCap, 1).await;
+    fails(OpenAi, Answer::status(400, "a".repeat(2 << 20)).then(End::Stall), BadRequest, 1).await;
 }
 
 fn stream(choices: impl IntoIterator<Item = Value>) -> Answer {
@@ -100,6 +146,14 @@ async fn a_message_beside_the_deltas_neither_ends_nor_doubles_the_text() {
         assert_eq!(ask(server.model(), "Hi").await.unwrap().value.text(), "One two", "{choices:?}");
     }
     fails(OpenAi, stream(["One", " two"].map(|text| json!({"message": {"content": text}}))), Malformed, 3).await;
+    let mut goes_on = stream([json!({"message": {"content": "One two"}})]);
+    goes_on.frames.insert(1, OpenAi.frame(chunk(json!({"content": "One two"}), None)));
+    fails(OpenAi, goes_on, Malformed, 3).await;
+
+    let mut summed_up = stream([json!({"message": {"content": "One two"}, "finish_reason": "stop"})]);
+    summed_up.frames.splice(..0, OpenAi.begun(&["", "One", " two"]).frames);
+    let server = Server::start(OpenAi, [summed_up]).await;
+    assert_eq!(ask(server.model(), "Hi").await.unwrap().value.text(), "One two");
 }
 
 #[tokio::test]

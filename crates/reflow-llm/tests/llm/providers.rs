@@ -61,7 +61,7 @@ pub async fn fails(protocol: Protocol, answer: Answer, expected: ErrorClass, cal
     let retrying = with_retry(tool_node(server.model()), three_quick_attempts());
     let failure = run(&retrying, Request::new("Hi")).await.unwrap_err();
     assert_eq!((class(&failure), server.seen().len()), (expected, calls), "{failure}");
-    assert_eq!(attribute(failure.trace().find("model").unwrap(), "error.type"), expected.as_str());
+    assert_eq!(attribute(failure.trace().find("model").unwrap(), "error.type"), failure.error().class().unwrap());
     failure
 }
 
