@@ -15,11 +15,14 @@ use crate::{ErrorClass, ModelError, Reply};
 /// The attribute that tells a call in a job from every other, so that no budget counts it twice.
 const RECEIPT: &str = "reflow.receipt";
 
+/// That attribute's value, and what the call cost.
+pub(crate) type Receipt = (i64, Cost);
+
 /// A limit on all model calls in a run, in tokens or in dollars.
 ///
 /// Give it to [`RunOptions::extension`](reflow_core::RunOptions::extension). Once it is spent no
-/// call starts; those under way finish, and count. Clones share one count. In a job, the calls
-/// that earlier attempts saved count too.
+/// call starts; those under way finish, and count. Clones share one count. In a job, what
+/// agents and extractions spent in earlier attempts counts too.
 #[derive(Debug, Clone)]
 pub struct Budget {
     limit: Limit,
@@ -30,6 +33,8 @@ pub struct Budget {
 struct Spent {
     cost: Cost,
     receipts: HashSet<i64>,
+    /// Only a till has this.
+    list: Option<Vec<Receipt>>,
 }
 
 #[derive(Clone)]
@@ -94,8 +99,28 @@ impl Budget {
         let mut spent = self.count();
         if receipt.is_none_or(|receipt| spent.receipts.insert(receipt)) {
             spent.cost += cost;
+            spent.list.iter_mut().for_each(|list| list.extend(receipt.map(|receipt| (receipt, cost))));
         }
     }
+
+    /// A budget without a limit that collects receipts, if any budget here could want them.
+    pub(crate) fn till(cx: &Context) -> Option<Self> {
+        let till = cx.extension::<Self>().map(|_| Self::until(|_| None))?;
+        till.count().list = Some(Vec::new());
+        Some(till)
+    }
+
+    pub(crate) fn take_receipts(&self) -> Vec<Receipt> {
+        self.count().list.take().unwrap_or_default()
+    }
+}
+
+/// Counts calls that may be from an earlier attempt.
+pub(crate) fn count(receipts: &[Receipt], cx: &Context) {
+    for budget in cx.extensions::<Budget>() {
+        receipts.iter().for_each(|&(receipt, cost)| budget.add(cost, Some(receipt)));
+    }
+    catch_up(cx);
 }
 
 /// Counts the calls that the journal has stood in for.
@@ -127,7 +152,8 @@ pub(crate) fn charge(cost: Cost, cx: &mut Context) {
     cx.cost(cost);
     note([cost.usage()]);
     // 53 bits, which any reader of JSON keeps.
-    let receipt = cx.journal().map(|_| (RandomState::new().hash_one(()) >> 11) as i64);
+    let receipt =
+        cx.journal().filter(|_| cost != Cost::default()).map(|_| (RandomState::new().hash_one(()) >> 11) as i64);
     receipt.into_iter().for_each(|receipt| cx.attribute(RECEIPT, receipt));
     for (index, budget) in cx.extensions::<Budget>().enumerate() {
         // A subgraph may be given a clone of its caller's budget.

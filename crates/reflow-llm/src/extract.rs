@@ -5,14 +5,15 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use reflow_core::{Context, Error, Hint, Name, Node, Result, Retry, Settled, with_retry};
+use reflow_core::{Context, Error, Hint, Name, Node, NodeExt, Result, Retry, Role, Settled, chain};
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Message, Model, Prompt, Request,
+    Message, Model, Prompt, Reply, Request,
     prompt::Asker,
+    saved::{Saved, Shown, Slot, Thread},
     schema::{Shape, correction},
 };
 
@@ -26,6 +27,8 @@ pub(crate) type Validator<T> = dyn Fn(&T) -> Result<(), String> + Send + Sync;
 /// The model is given `T`'s schema, doc comments included. A reply that does not fit it, or that a
 /// validator rejects, is refused: the reason becomes a [`REFUSED`] hint, and the next attempt shows
 /// the model its reply and that reason. Every attempt is a step in the trace.
+///
+/// In a job it saves the reply that it accepts, and a later attempt reads that again.
 #[must_use]
 pub struct Extract<T> {
     asker: Asker,
@@ -79,6 +82,14 @@ impl<T: JsonSchema> Extract<T> {
     }
 }
 
+impl<T: DeserializeOwned> Extract<T> {
+    /// The error is written for the model.
+    fn read(&self, reply: &str) -> Result<T, String> {
+        let value = self.shape.find(reply)?;
+        self.validators.iter().try_for_each(|check| check(&value)).map(|()| value)
+    }
+}
+
 impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
     async fn act(&self, prompt: P, cx: &mut Context) -> Result<T> {
         if !self.shape.is_lenient {
@@ -86,13 +97,19 @@ impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
         }
         let Asker { system, retry, .. } = &self.asker;
         let system = format!("{}\n\n{}", system.render_boxed(cx).await?, self.shape.instruction());
-        let task = prompt.render(cx).await? + &self.asker.notes(cx);
-        let mut request = Request::new(task).system(system.trim_start());
-        request.messages.extend(prompt.attachments().into_iter().map(Message::Attachment));
+        let (text, files) = (prompt.render(cx).await?, prompt.attachments());
+        let thread = Thread::start(cx, false).given(&prompt, &text, &files)?;
+        let mut request = Request::new(text + &self.asker.notes(cx)).system(system.trim_start());
+        request.messages.extend(files.into_iter().map(Message::Attachment));
         request.schema = Some(self.shape.schema.clone());
 
-        let attempts = with_retry(Attempt { extract: self, conversation: Mutex::new(request) }, retry.clone());
-        Ok(if cx.path_version() == 1 { cx.run(&attempts, ()).await } else { attempts.perform((), cx).await }??)
+        let (exchange, answer) = (Exchange(Mutex::new(request)), Slot::empty());
+        // Only a saved reply has not been read yet.
+        let judge = |reply: String| Ok(answer.take().map_or_else(|| self.read(&reply), Ok)?);
+        let saved = Saved { thread, judge, keep: |_: &Error| None, restore: Error::permanent };
+        let check = Check { extract: self, exchange: &exchange, answer: &answer };
+        let attempts = Attempt(check).retry(retry.clone()).wrap(saved);
+        if cx.path_version() == 1 { cx.run(&attempts, &exchange).await } else { attempts.perform(&exchange, cx).await }
     }
 
     fn name(&self) -> Name {
@@ -109,43 +126,67 @@ impl<T> fmt::Debug for Extract<T> {
     }
 }
 
-/// The node that one call of an [`Extract`] retries. Refused replies stay here and not in hints,
-/// which would put them in the trace.
-struct Attempt<'a, T> {
+/// The request, with the replies that were refused. In hints they would be in the trace.
+struct Exchange(Mutex<Request>);
+
+impl Exchange {
+    fn request(&self) -> MutexGuard<'_, Request> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Shown for &Exchange {
+    fn shown(&self) -> impl Serialize {
+        self.request().clone()
+    }
+}
+
+/// The node that one call of an [`Extract`] retries. It gives a reply's text.
+struct Attempt<'a, T>(Check<'a, T>);
+
+impl<'a, T: DeserializeOwned + Send> Node<&'a Exchange, String> for Attempt<'a, T> {
+    async fn act(&self, exchange: &'a Exchange, cx: &mut Context) -> Result<String> {
+        let request = exchange.request().clone();
+        chain(&self.0.extract.asker.model, &self.0).perform(request, cx).await
+    }
+
+    fn name(&self) -> Name {
+        self.0.extract.asker.name.clone()
+    }
+}
+
+/// Accepts a reply or refuses it.
+struct Check<'a, T> {
     extract: &'a Extract<T>,
-    conversation: Mutex<Request>,
+    exchange: &'a Exchange,
+    answer: &'a Slot<T>,
 }
 
-impl<T> Attempt<'_, T> {
-    fn conversation(&self) -> MutexGuard<'_, Request> {
-        self.conversation.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-type Parsed<T> = Result<T, String>;
-
-impl<T: DeserializeOwned + Send> Node<(), Parsed<T>> for Attempt<'_, T> {
-    async fn act(&self, (): (), cx: &mut Context) -> Result<Parsed<T>> {
-        let request = self.conversation().clone();
-        let reply = cx.call(&self.extract.asker.model, request).await?;
-        let parsed = self.extract.shape.find(reply.text());
-        self.conversation().messages.push(Message::Assistant(reply));
-        Ok(parsed)
+impl<T: DeserializeOwned + Send> Node<Reply, String> for Check<'_, T> {
+    async fn act(&self, reply: Reply, _: &mut Context) -> Result<String> {
+        let text = reply.text().to_owned();
+        self.exchange.request().messages.push(Message::Assistant(reply));
+        Ok(text)
     }
 
-    async fn settle(&self, parsed: Result<Parsed<T>>, cx: &mut Context) -> Result<Settled<Parsed<T>>> {
-        let validate = |value| self.extract.validators.iter().try_for_each(|check| check(&value)).map(|()| value);
-        match parsed?.and_then(validate) {
-            Ok(value) => Ok(Settled::Done(Ok(value))),
+    async fn settle(&self, text: Result<String>, cx: &mut Context) -> Result<Settled<String>> {
+        let text = text?;
+        match self.extract.read(&text) {
+            Ok(value) => {
+                self.answer.put(value);
+                Ok(Settled::Done(text))
+            }
             Err(reason) => {
-                self.conversation().messages.push(Message::User(correction(&reason)));
+                self.exchange.request().messages.push(Message::User(correction(&reason)));
                 cx.hint(REFUSED, reason);
                 Ok(Settled::Retry)
             }
         }
     }
 
-    fn name(&self) -> Name {
-        self.extract.asker.name.clone()
+    /// That of a chain, which as a link has no step. A refusal makes the journal forget all that its
+    /// step or link has asked, and the extraction's own question must outlast this one's.
+    fn role(&self) -> Role {
+        chain(&self.extract.asker.model, self).role()
     }
 }

@@ -11,6 +11,7 @@ mod model;
 mod prompt;
 mod reasoning;
 mod remote;
+mod saved;
 mod schema;
 mod scripted;
 mod secrets;

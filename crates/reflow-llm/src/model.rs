@@ -1,9 +1,16 @@
 //! A provider as a tool: tracing, the token budget and error classes, the same for all.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::future::BoxFuture;
-use reflow_core::{BoxNode, Context, Fingerprint, Name, Node, Result, Role, Tool, tool_node};
+use reflow_core::{
+    BoxNode, Cache, Context, Fingerprint, Limit, Name, Node, NodeExt, Result, Retry, Role, RunOptions, Shape, Tool,
+    tool_node,
+};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{ErrorClass, Finish, ModelError, Reply, Request, budget, content, reasoning};
@@ -40,10 +47,16 @@ impl<P: Provider> Erased for P {
 
 /// Any [`Provider`] as a [`Tool`] and a [`Node`]. Clones share its connections.
 ///
-/// Wrap it or join it to others as any node, and a [boxed](reflow_core::NodeExt::boxed) result converts
-/// into a model again. Its step is always named `model`, so swapping one for another changes no path.
+/// Its own [`timeout`](Self::timeout), [`limited`](Self::limited), [`retry`](Self::retry),
+/// [`cached`](Self::cached) and [`or`](Self::or) give a model again. Any other node converts into one
+/// once it is [boxed](NodeExt::boxed). Its step is always named `model`, so swapping one for another changes no path.
 #[derive(Clone)]
-pub struct Model(Source);
+pub struct Model {
+    source: Source,
+    /// The first that it asks. Unknown for a boxed node.
+    provider: Option<Name>,
+    lacks_price: bool,
+}
 
 #[derive(Clone)]
 enum Source {
@@ -54,7 +67,6 @@ enum Source {
 #[derive(Clone)]
 struct Direct {
     identity: Identity,
-    lacks_price: bool,
     provider: Arc<dyn Erased>,
 }
 
@@ -66,17 +78,71 @@ impl Model {
 
     /// Whether it is known to be a hosted model with no known price. A local one costs nothing.
     pub fn lacks_price(&self) -> bool {
-        matches!(&self.0, Source::Provider(direct) if direct.lacks_price)
+        self.lacks_price
     }
 
-    /// `None` if it is made of nodes, which may ask any provider.
-    pub(crate) fn provider_name(&self) -> Option<Name> {
-        if let Source::Provider(direct) = &self.0 { Some(direct.identity.provider.clone()) } else { None }
+    /// [`NodeExt::timeout`], as a model.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.composed(|model| NodeExt::timeout(model, timeout))
+    }
+
+    /// [`NodeExt::limited`], as a model.
+    #[must_use]
+    pub fn limited(self, limit: Limit) -> Self {
+        self.composed(|model| NodeExt::limited(model, limit))
+    }
+
+    /// [`NodeExt::retry`], as a model.
+    #[must_use]
+    pub fn retry(self, policy: impl Into<Retry>) -> Self {
+        let policy: Retry = policy.into();
+        self.composed(|model| NodeExt::retry(model, policy))
+    }
+
+    /// [`NodeExt::cached`], as a model.
+    #[must_use]
+    pub fn cached(self, cache: &Cache, name: impl Into<Name>, version: u32) -> Self {
+        let name: Name = name.into();
+        self.composed(|model| NodeExt::cached(model, cache, name, version))
+    }
+
+    /// Asks `other` for a reply that this model fails to give.
+    #[must_use]
+    pub fn or(mut self, other: impl Into<Self>) -> Self {
+        let other: Self = other.into();
+        self.lacks_price |= other.lacks_price;
+        self.composed(|model| NodeExt::or(model, other))
+    }
+
+    fn composed<N: Node<Request, Reply> + 'static>(self, compose: impl FnOnce(Self) -> N) -> Self {
+        let (provider, lacks_price) = (self.provider.clone(), self.lacks_price);
+        Self { source: Source::Node(compose(self).boxed()), provider, lacks_price }
+    }
+
+    pub(crate) fn witness(&self) -> Witness {
+        Witness(Arc::new(self.provider.clone().map_or_else(OnceLock::new, OnceLock::from)))
+    }
+}
+
+/// Knows a model's provider, or learns it from the first call that it attends.
+#[derive(Clone)]
+pub(crate) struct Witness(Arc<OnceLock<Name>>);
+
+impl Witness {
+    pub fn attend(&self, options: RunOptions) -> RunOptions {
+        if self.0.get().is_some() { options } else { options.extension(self.clone()) }
+    }
+
+    /// Names the provider on the current step.
+    pub fn testify(&self, cx: &mut Context) {
+        self.0.get().into_iter().for_each(|provider| cx.attribute("gen_ai.provider.name", provider.clone()));
     }
 }
 
 impl Direct {
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
+        cx.extensions().for_each(|Witness(seen)| _ = seen.get_or_init(|| self.identity.provider.clone()));
         self.identity.begin("chat", request.size(), cx).await?;
         content::record_request(cx, &request);
         if request.schema.is_some() {
@@ -126,19 +192,24 @@ pub(crate) async fn call_outside<I: Serialize + Send, O: Serialize + Deserialize
 impl<P: Provider> From<P> for Model {
     fn from(provider: P) -> Self {
         let identity = Identity::new(provider.name(), provider.model());
-        Self(Source::Provider(Direct { identity, lacks_price: provider.lacks_price(), provider: Arc::new(provider) }))
+        let (name, lacks_price) = (Some(identity.provider.clone()), provider.lacks_price());
+        Self {
+            source: Source::Provider(Direct { identity, provider: Arc::new(provider) }),
+            provider: name,
+            lacks_price,
+        }
     }
 }
 
 impl From<BoxNode<Request, Reply>> for Model {
     fn from(node: BoxNode<Request, Reply>) -> Self {
-        Self(Source::Node(node))
+        Self { source: Source::Node(node), provider: None, lacks_price: false }
     }
 }
 
 impl Tool<Request, Reply> for Model {
     async fn call(&self, request: Request, cx: &mut Context) -> Result<Reply> {
-        match &self.0 {
+        match &self.source {
             Source::Provider(direct) => call_outside(direct, request, cx).await,
             Source::Node(node) => node.perform(request, cx).await,
         }
@@ -158,6 +229,19 @@ impl Node<Request, Reply> for Model {
         self.name()
     }
 
+    async fn perform(&self, request: Request, cx: &mut Context) -> Result<Reply> {
+        match &self.source {
+            Source::Provider(_) => tool_node(self).perform(request, cx).await,
+            Source::Node(node) => node.perform(request, cx).await,
+        }
+    }
+
+    fn shape(&self) -> Shape {
+        let mut shape = if let Source::Node(node) = &self.source { node.shape() } else { Shape::new("") };
+        shape.name = self.name();
+        shape
+    }
+
     fn role(&self) -> Role {
         tool_node(self).role()
     }
@@ -165,7 +249,7 @@ impl Node<Request, Reply> for Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.source {
             Source::Provider(direct) => write!(f, "Model({})", direct.identity),
             Source::Node(node) => write!(f, "Model({node:?})"),
         }

@@ -45,7 +45,7 @@ struct Refund {
 fn model(spec: Option<&str>) -> Result<Model> {
     let first = spec.map_or(Ok(Script::Flaky.into()), str::parse::<Model>)?;
     let first = first.timeout(Duration::from_secs(120)).limited(Limit::adaptive().concurrency(8));
-    Ok(first.or(Model::from(Script::Steady)).boxed().into())
+    Ok(first.or(Script::Steady))
 }
 
 fn support(model: Model) -> impl Node<Conversation, (Answer, Conversation)> {

@@ -8,7 +8,6 @@ mod history;
 mod mcp;
 mod output;
 mod partial;
-mod saved;
 mod tool;
 mod toolbox;
 mod turns;
@@ -179,9 +178,7 @@ impl<T: DeserializeOwned + Send> Agent<T> {
     async fn converse(&self, task: &impl Prompt, history: &mut History<'_>, cx: &mut Context) -> Result<T> {
         cx.attribute("gen_ai.operation.name", "invoke_agent");
         cx.attribute("gen_ai.agent.name", self.asker.name.clone());
-        if let Some(provider) = self.asker.model.provider_name() {
-            cx.attribute("gen_ai.provider.name", provider);
-        }
+        self.asker.model.witness().testify(cx);
         let tools = self.tools.iter();
         #[cfg(feature = "mcp")]
         let sessions = mcp::connect(&self.servers, &self.tools, cx).await?;

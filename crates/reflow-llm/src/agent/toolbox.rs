@@ -11,10 +11,12 @@ use super::{
     answer::Answer,
     approval::{Approvals, Gate},
     output::Output,
-    saved::{Saved, Thread},
     updates::Feed,
 };
-use crate::{Message, ToolCall, ToolDefinition};
+use crate::{
+    Message, ToolCall, ToolDefinition,
+    saved::{Saved, Thread},
+};
 
 const MOST_AT_ONCE: usize = 32;
 pub(super) const LONGEST_NAME: usize = 64;
@@ -113,7 +115,7 @@ impl<'a> Toolbox<'a> {
             let thread = if tool.is_saved { turn.thread.then(call)? } else { Thread::default() };
             let keep = |error: &Error| is_told(error).then(|| error.to_string());
             let node = (&tool.node).wrap(Gate(turn.approvals, tool));
-            let node = node.wrap(Saved { thread, keep, restore: Error::permanent });
+            let node = node.wrap(Saved { thread, judge: Ok, keep, restore: Error::permanent });
             return cx.run(&node.with_options(|_| turn.feed.muted()), call.clone()).await;
         }
         let known: Vec<_> = self.0.iter().map(|tool| tool.definition.name.as_str()).collect();

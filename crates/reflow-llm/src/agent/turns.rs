@@ -1,16 +1,19 @@
 //! One run of an agent, turn by turn.
 
-use reflow_core::{Context, Error, NodeExt, Result, Settled};
+use reflow_core::{Context, Error, NodeExt, Result};
 use serde::de::DeserializeOwned;
 
 use super::{
     Agent, StepLimit,
     history::History,
-    saved::{Saved, Thread},
     toolbox::{Toolbox, Turn},
     updates::Feed,
 };
-use crate::{ErrorClass, Message, ModelError, Prompt, REFUSED, Reply, Request, ToolChoice};
+use crate::{
+    ErrorClass, Message, ModelError, Prompt, REFUSED, Reply, Request, ToolChoice,
+    model::Witness,
+    saved::{Saved, Thread},
+};
 
 /// Models do end a turn with nothing, above all after a tool's result. The same request would get
 /// the same reply.
@@ -22,6 +25,7 @@ pub(super) struct Run<'a, 'h, T> {
     history: &'a mut History<'h>,
     thread: Thread,
     feed: Feed,
+    witness: Witness,
     refusals: u32,
     last: Option<Slip>,
 }
@@ -39,11 +43,10 @@ impl<'a, 'h, T: DeserializeOwned + Send> Run<'a, 'h, T> {
         if may_ask && cx.journal().is_none() && agent.approvals.approver.is_none() {
             return Err(Error::permanent("a tool needs approval: run the agent in a job, or give it an `approver`"));
         }
-        // Among the checkpoints of a job that 0.1 began, a new one could be taken for one that has moved.
-        let is_saved = cx.journal().is_some() && (cx.path_version() > 1 || may_ask);
-        let thread = if is_saved { Thread::start() } else { Thread::default() };
+        let thread = Thread::start(cx, may_ask);
         let thread = history.earlier().iter().try_fold(thread, |thread, message| thread.after(message))?;
-        Ok(Self { agent, tools, history, thread, feed: Feed::of(cx), refusals: 0, last: None })
+        let witness = agent.asker.model.witness();
+        Ok(Self { agent, tools, history, thread, feed: Feed::of(cx), witness, refusals: 0, last: None })
     }
 
     pub async fn answer(mut self, task: &impl Prompt, cx: &mut Context) -> Result<T> {
@@ -53,7 +56,7 @@ impl<'a, 'h, T: DeserializeOwned + Send> Run<'a, 'h, T> {
             let system = answer.instruct(asker.system.render_boxed(cx).await?, !self.tools.is_empty())?;
             let text = task.render(cx).await?;
             if step == 0 {
-                self.thread = self.thread.then(&(task.key().as_ref().unwrap_or(&text), &files))?;
+                self.thread = self.thread.given(task, &text, &files)?;
             }
             let said = Some(text + &notes).filter(|text| !text.is_empty() || files.is_empty()).map(Message::User);
             let said = Vec::from_iter(said.into_iter().chain(files.iter().cloned().map(Message::Attachment)));
@@ -100,10 +103,14 @@ impl<'a, 'h, T: DeserializeOwned + Send> Run<'a, 'h, T> {
             let class = if is_too_long { ErrorClass::ContextTooLong } else { ErrorClass::BadRequest };
             ModelError::new(class, "so it was on an earlier attempt").classed()
         };
-        let model = (&asker.model).wrap(Saved { thread: self.thread.clone(), keep, restore });
         // A reply that fails the agent is turned down here, so that another attempt asks for a new one.
-        let model = model.retry(asker.retry.clone()).with_settle(|reply, _| self.judge(reply?).map(Settled::Done));
-        cx.run(&model.with_options(|_| self.feed.listen(answer.form())), request).await
+        let judge = |reply| self.judge(reply);
+        let saved = Saved { thread: self.thread.clone(), judge, keep, restore };
+        let model = NodeExt::retry(&asker.model, asker.retry.clone()).wrap(saved);
+        let options = |_: &Context| self.witness.attend(self.feed.listen(answer.form()));
+        let reply = cx.run(&model.with_options(options), request).await;
+        self.witness.testify(cx);
+        reply
     }
 
     fn judge(&self, reply: Reply) -> Result<Reply> {

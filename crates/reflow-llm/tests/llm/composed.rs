@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Place, ask,
+    Place, ask, attribute,
     server::{Answer, Protocol, Server},
     weather,
 };
@@ -44,7 +44,7 @@ impl Provider for Breaks {
 
 fn backed() -> (Agent, Scripted) {
     let backup = Scripted::new([Reply::new("Sunny today.").with_usage(USAGE)]);
-    (Agent::new("agent", Model::from(Breaks).or(Model::from(backup.clone())).boxed()).tool(weather()), backup)
+    (Agent::new("agent", Model::from(Breaks).or(backup.clone())).tool(weather()), backup)
 }
 
 #[tokio::test]
@@ -95,10 +95,27 @@ async fn an_agent_and_an_extraction_share_a_limited_model_with_a_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_wrapper_changes_no_path_of_a_model() {
     let script = Scripted::default().then_fail(ModelError::new(ErrorClass::Connection, "lost")).then("Hello.");
-    let model = Model::from(script).timeout(Duration::from_secs(5)).retry(2).boxed();
+    let model = Model::from(script).timeout(Duration::from_secs(5)).retry(2);
     let answer = run(&Agent::new("agent", model).retry(1), "Hi").await.unwrap();
     assert_eq!(Vec::from_iter(answer.trace().paths().map(|(path, _)| path)), ["agent", "agent/model", "agent/model"]);
     assert_eq!(answer.trace().find("agent/model").unwrap().kind(), StepKind::Tool);
+}
+
+#[tokio::test]
+async fn an_agent_names_its_provider_however_its_model_is_wrapped() {
+    let model = || Model::from(Scripted::new(["Hello."]));
+    let wrapped = model().timeout(Duration::from_secs(600)).limited(Limit::new()).retry(2);
+    for model in [wrapped.or(Breaks), model().boxed().into(), model().with_resolve(|_, _| Ok(())).boxed().into()] {
+        let answer = run(&Agent::new("agent", model), "Hi").await.unwrap();
+        assert_eq!(attribute(answer.trace().find("agent").unwrap(), "gen_ai.provider.name"), "scripted");
+    }
+}
+
+#[test]
+fn a_wrapped_model_or_its_fallback_still_lacks_a_price() {
+    // It is never called.
+    let unpriced: Model = "ollama/m-cloud?api_base=http://127.0.0.1:1".parse().unwrap();
+    assert!(unpriced.clone().retry(2).lacks_price() && Model::from(Breaks).or(unpriced).lacks_price());
 }
 
 /// Takes two calls at once.
@@ -128,7 +145,7 @@ impl Provider for Narrow {
 #[tokio::test(start_paused = true)]
 async fn an_adaptive_limit_learns_from_a_models_errors() {
     let answered = async |limit: Limit| {
-        let agent = Agent::new("agent", Model::from(Narrow::default()).limited(limit).boxed()).retry(1);
+        let agent = Agent::new("agent", Model::from(Narrow::default()).limited(limit)).retry(1);
         join_all((0..40).map(|_| run(&agent, "Hi"))).await.iter().flatten().count()
     };
     assert_eq!((answered(Limit::new()).await, answered(Limit::adaptive()).await), (2, 40));
@@ -149,7 +166,7 @@ async fn a_cached_model_is_asked_once_and_costs_nothing_after() {
     let script =
         Scripted::new([Reply::call("weather", json!({"city": "Oslo"})), Reply::new("Sunny today.").with_usage(USAGE)]);
     let model = Model::from(script.clone()).cached(&reflow_core::Cache::in_memory(10), "model", 1);
-    let (agent, budget) = (Agent::new("agent", model.boxed()).tool(weather()), Budget::new(100));
+    let (agent, budget) = (Agent::new("agent", model).tool(weather()), Budget::new(100));
     RunOptions::new().extension(budget.clone()).run(&agent, "Oslo?").await.unwrap();
 
     let again = updates(|options| async {

@@ -20,7 +20,7 @@ use tokio::sync::Notify;
 use crate::conversations::too_long;
 
 pub const TASK: Kind<String, String> = Kind::new("task");
-const USAGE: Usage = Usage { input_tokens: 9, output_tokens: 1 };
+pub const USAGE: Usage = Usage { input_tokens: 9, output_tokens: 1 };
 
 /// One job, in a database of its own.
 pub struct Desk {
@@ -33,7 +33,7 @@ impl Desk {
     pub async fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let outbox = Outbox::open(folder.path().join("jobs.db").to_str().unwrap()).await.unwrap();
-        let id = outbox.enqueue(TASK.job("go".to_string()).lease(Duration::from_secs(3))).await.unwrap();
+        let id = outbox.enqueue(TASK.job("go".to_string())).await.unwrap();
         Self { outbox, id, _folder: folder }
     }
 
@@ -106,9 +106,8 @@ async fn an_agent_that_is_killed_at_any_turn_repeats_only_what_was_cut_short() {
             job = desk.attempt(counter(&work, 3)) => panic!("{:?}", job.cause()),
             () = work.stalled.notified() => {}
         }
-        let worker = desk.outbox.worker(Router::new().route(TASK, counter(&work, 3))).start().await.unwrap();
-        let output = desk.outbox.wait(desk.id).await.unwrap().output(TASK).unwrap();
-        worker.shutdown().await.unwrap();
+        reflow_outbox::testing::revive(&desk.outbox).await.unwrap();
+        let output = desk.finish(counter(&work, 3)).await;
 
         let mut begun = work.begun();
         assert_eq!(begun.remove(stall), begun[stall]);
@@ -130,11 +129,11 @@ async fn stored_space_is_linear() {
     assert!(sizes.len() == 401 && late < early * 11 / 10, "{early} {late}");
 }
 
-fn lost() -> ModelError {
+pub fn lost() -> ModelError {
     ModelError::new(ErrorClass::Connection, "lost")
 }
 
-fn paid(reply: impl Into<Reply>) -> Reply {
+pub fn paid(reply: impl Into<Reply>) -> Reply {
     reply.into().with_usage(USAGE)
 }
 
@@ -206,7 +205,7 @@ async fn a_composed_model_and_an_inner_agent_are_saved_too() {
     let second = Scripted::new([paid(Reply::call("agent", json!({"value": "Oslo?"})))]).then_fail(lost());
     let second = second.then(paid("A hat."));
     let lead = || {
-        let model = Model::from(first.clone()).or(Model::from(second.clone())).boxed();
+        let model = Model::from(first.clone()).or(second.clone());
         Agent::new("lead", model).retry(1).tool(AgentTool::node::<String, _>("Knows", forecaster(&inner)))
     };
     let desk = Desk::new().await;

@@ -24,6 +24,7 @@ mod schemas;
 mod server;
 mod settings;
 mod spec;
+mod spending;
 #[cfg(all(feature = "tools", unix))]
 mod tools;
 

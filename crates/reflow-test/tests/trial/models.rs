@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use reflow_core::prelude::*;
-use reflow_llm::{Agent, AgentTool, ErrorClass, Extract, Model, ModelError, Reply, Scripted};
+use reflow_llm::{Agent, AgentTool, ErrorClass, Extract, Model, ModelError, Reply, Request, Scripted};
 use reflow_test::Trial;
 use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -32,7 +32,26 @@ async fn an_agent_replays_its_turns_and_notices_a_new_prompt() {
 }
 
 #[tokio::test]
-async fn a_model_outside_any_checkpoint_replays_with_the_class_of_its_error() {
+async fn an_extraction_replays_and_notices_a_new_prompt() {
+    let (_folder, file) = file();
+    let trial = |system: &'static str, lead: &'static str, model: Scripted| {
+        Trial::<String, u32>::new(move || {
+            let task = node(move |text: String| format!("{lead} {text}")).named("task");
+            pipeline("p", (task, Extract::<u32>::new("count", model.clone()).system(system)))
+        })
+    };
+    let live = trial("Count.", "Sheep:", Scripted::new(["many", "4"]));
+    live.record(&file, "four".to_owned()).await.unwrap().unwrap();
+
+    assert_eq!(trial("Count.", "Sheep:", silent()).replay(&file).unwrap().unwrap().value, 4);
+    let guessing = trial("Guess.", "Sheep:", silent()).replay(&file).unwrap_err();
+    assert_has(guessing, &["`p/count` now asks something else: `system` was \"Count.", "and is \"Guess."]);
+    let goats = trial("Count.", "Goats:", silent()).replay(&file).unwrap_err();
+    assert_has(goats, &["`p/count` now asks something else", r#"was "Sheep: four", and is "Goats: four""#]);
+}
+
+#[tokio::test]
+async fn a_failed_extraction_replays_with_the_class_of_its_error() {
     let (_folder, file) = file();
     let graph = |model: Scripted| Extract::<u32>::new("count", model);
     let model = Scripted::new(["many"]).then_fail(ModelError::new(ErrorClass::Quota, "pay up"));
@@ -70,10 +89,18 @@ async fn a_key_that_the_server_repeats_does_not_reach_the_file() {
 
 #[tokio::test]
 async fn a_sweep_names_a_model_call_that_no_checkpoint_covers() {
-    let count = || Extract::<u32>::new("count", Scripted::new(["4"]));
+    let count = || {
+        compose("count", Model::from(Scripted::new(["4"])), async |model, text: String, cx| {
+            Ok(cx.call(model, Request::new(text)).await?.text().parse::<u32>()?)
+        })
+    };
     let bare = Trial::<String, u32>::new(move || pipeline("p", (count(), step("a"))));
     assert_has(bare.sweep("How many?".to_owned()).await.unwrap_err(), &["`p/count/model` repeats its effect"]);
 
     let saved = Trial::<String, u32>::new(move || pipeline("p", (reflow_outbox::durable("ask", count()), step("a"))));
     assert_eq!(saved.sweep("How many?".to_owned()).await.unwrap().unwrap().value, 5);
+
+    let extract = || Extract::<u32>::new("count", Scripted::new(["many", "4"]));
+    let extracted = Trial::<String, u32>::new(move || pipeline("p", (extract(), step("a"))));
+    assert_eq!(extracted.sweep("How many?".to_owned()).await.unwrap().unwrap().value, 5);
 }
