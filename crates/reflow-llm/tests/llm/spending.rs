@@ -107,7 +107,8 @@ async fn a_budget_ends_a_job_whose_calls_never_give_an_answer() {
     let broken = || (0..20).fold(Scripted::default(), |script, _| script.then_fail(cut()));
     let quickly = || Retry::attempts(2).backoff(Default::default(), Default::default());
     let refusing = |model| Agent::new("agent", model).corrections(0).validate(|_| Err("no".into())).boxed();
-    let cases: [(Scripted, &dyn Fn(Model) -> BoxNode<String, String>); 5] = [
+    type Graph<'a> = &'a dyn Fn(Model) -> BoxNode<String, String>;
+    let cases: [(Scripted, Graph); 5] = [
         (useless(), &|model| Extract::<u32>::new("n", model).then(node(|_: u32| String::new())).boxed()),
         (broken(), &|model| Extract::<String>::new("n", model).retry(quickly()).boxed()),
         (broken(), &|model| Agent::new("agent", model).retry(quickly()).boxed()),
