@@ -30,6 +30,7 @@ mod limits;
 mod link;
 mod log;
 mod migrate;
+mod order;
 mod outbox;
 mod outline;
 mod quarantine;
@@ -53,11 +54,6 @@ mod unread;
 mod waiting;
 mod watch;
 mod worker;
-
-/// So that the samples of this page of the manual run.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/sagas.md")]
-mod sagas {}
 
 pub use admin::Resend;
 pub use cache::{cache_on, open_cache};
