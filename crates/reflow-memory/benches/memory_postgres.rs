@@ -13,14 +13,16 @@ use reflow_core::Result;
 use reflow_memory::{Memory, Query, Record, Store};
 use sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
 
-use support::{FIELDS, QUERIES, Seeded, TOPICS, percentile, sizes, vector};
+use support::{FIELDS, QUERIES, STRAY, Seeded, percentile, sizes, vector};
 
 const LIMIT: usize = 5;
+/// No table holds a text from this number on.
+const UNSEEN: u64 = 1_000_000_000;
 const EXACT: &str = "SELECT id FROM reflow_memory WHERE namespace = $1 ORDER BY embedding <#> $2::vector LIMIT 5";
 /// As pgvector's README has it, for the index that the store makes.
 const BY_HAND: &str = "SELECT id, record FROM reflow_memory WHERE namespace = $1
                        ORDER BY embedding::halfvec(384) <#> $2::halfvec(384) LIMIT 5";
-/// The store's own settings, made once for the connection.
+/// What that README advises for recall under a filter.
 const TUNED: &str = "SET hnsw.ef_search = 200; SET hnsw.iterative_scan = relaxed_order;
                      SET plan_cache_mode = force_custom_plan";
 
@@ -51,7 +53,10 @@ async fn main() -> Result<()> {
             let store = Store::postgres(&url, Seeded).await?;
             fill(&store, &url, size, layout).await?;
             for namespace in grouped(0..size, layout).into_keys() {
-                println!("| {size} | {namespace} | {} |", compare(&store, &url, namespace).await?.join(" | "));
+                println!("| {size} | {namespace} | {} |", compare(&store, &url, namespace, UNSEEN).await?.join(" | "));
+            }
+            if name == "alone" {
+                println!("| {size} | all, off topic | {} |", compare(&store, &url, "all", STRAY).await?.join(" | "));
             }
         }
     }
@@ -100,16 +105,16 @@ async fn fill(store: &Store, url: &str, size: u64, layout: Layout) -> Result<()>
     Ok(())
 }
 
-async fn compare(store: &Store, url: &str, namespace: &str) -> Result<[String; 4]> {
+async fn compare(store: &Store, url: &str, namespace: &str, first: u64) -> Result<[String; 4]> {
     let in_sql = async |settings: &'static str, sql: &'static str| {
         let mut connection = PgConnection::connect(url).await?;
         raw_sql(settings).execute(&mut connection).await?;
-        answers(async |text| {
+        answers(first, async |text| {
             Ok(sqlx::query_scalar(sql).bind(namespace).bind(vector(text)).fetch_all(&mut connection).await?)
         })
         .await
     };
-    let ours = answers(async |text| {
+    let ours = answers(first, async |text| {
         let matches = store.query(namespace, Query::new(text.to_string()).limit(LIMIT), None).await?;
         Ok(matches.into_iter().map(|found| found.id).collect())
     });
@@ -122,13 +127,16 @@ async fn compare(store: &Store, url: &str, namespace: &str) -> Result<[String; 4
     }))
 }
 
-/// The time and the ids for each query. They are texts that no table holds, of every field.
-async fn answers(mut ask: impl AsyncFnMut(u64) -> Result<Vec<String>>) -> Result<(Vec<Duration>, Vec<Vec<String>>)> {
+/// The time and the ids for each query.
+async fn answers(
+    first: u64,
+    mut ask: impl AsyncFnMut(u64) -> Result<Vec<String>>,
+) -> Result<(Vec<Duration>, Vec<Vec<String>>)> {
     let (mut times, mut found) = (Vec::new(), Vec::new());
     ask(u64::from(u32::MAX)).await?;
     for query in 0..QUERIES {
         let started = Instant::now();
-        found.push(ask(TOPICS * 1_000_000 + query * 7).await?);
+        found.push(ask(first + query * 7).await?);
         times.push(started.elapsed());
     }
     Ok((times, found))

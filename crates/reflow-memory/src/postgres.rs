@@ -12,7 +12,10 @@ type Result<T> = std::result::Result<T, MemoryError>;
 
 /// The most dimensions pgvector can index, at half precision.
 const MAX_INDEXED: usize = 4000;
-/// The most rows one HNSW search can keep in view.
+/// Up to this many rows, to read a whole namespace is about as quick as the index.
+const MAX_SCANNED: i64 = 2000;
+/// The fewest rows that an HNSW search keeps in view, and the most that it can.
+const MIN_EF_SEARCH: usize = 200;
 const MAX_EF_SEARCH: usize = 1000;
 /// Rows per INSERT, well within Postgres's limit on parameters.
 const BATCH: usize = 256;
@@ -72,28 +75,27 @@ impl Postgres {
     pub async fn search(&self, namespace: &str, search: Search) -> Result<Vec<Hit>> {
         let dimension = search.embedding.len();
         // The index ranks at half precision, so take spare rows for the exact scores to rank.
-        let wanted = search.limit * 2;
-        if dimension <= MAX_INDEXED {
-            let mut tx = self.pool.begin().await?;
-            // Whether the index pays depends on the namespace, so no plan is reused.
-            sqlx::query(
-                "SELECT set_config('hnsw.ef_search', $1, true),
-                        set_config('hnsw.iterative_scan', 'relaxed_order', true),
-                        set_config('plan_cache_mode', 'force_custom_plan', true)",
-            )
-            .bind(wanted.clamp(200, MAX_EF_SEARCH).to_string())
-            .execute(&mut *tx)
-            .await?;
-            let order = format!("embedding::halfvec({dimension}) <#> $2::halfvec({dimension})");
-            let hits = nearest(&mut tx, namespace, &search, &order, wanted).await?;
-            tx.commit().await?;
+        let (wanted, in_view) = (search.limit * 2, (search.limit * 10).clamp(MIN_EF_SEARCH, MAX_EF_SEARCH));
+        // Namespaces differ too much in size for one plan to be reused. Nothing is written, so the
+        // transaction is left to roll back, which the caller need not wait for.
+        let begin = format!(
+            "BEGIN READ ONLY; SET LOCAL hnsw.ef_search = {in_view};
+             SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL enable_seqscan = off"
+        );
+        let mut tx = self.pool.begin_with(AssertSqlSafe(begin)).await?;
+        if dimension <= MAX_INDEXED && wanted <= in_view && is_large(&mut tx, namespace).await? {
+            // The index holds every namespace, and is accurate only close to the query: to follow it
+            // further, as `hnsw.iterative_scan` does, can miss half of a namespace's best rows.
+            let closest = format!(
+                "(SELECT *, embedding::halfvec({dimension}) <#> $2::halfvec({dimension}) AS distance
+                  FROM reflow_memory ORDER BY distance LIMIT {in_view}) AS closest"
+            );
+            let hits = nearest(&mut tx, namespace, &search, &closest, "distance", wanted).await?;
             if hits.len() == wanted {
                 return Ok(hits);
             }
-            // The namespace is small, or the index gave up among the rows of other namespaces.
         }
-        let mut connection = self.pool.acquire().await?;
-        nearest(&mut connection, namespace, &search, "embedding <#> $2::vector, id", wanted).await
+        nearest(&mut tx, namespace, &search, "reflow_memory", "embedding <#> $2::vector, id", wanted).await
     }
 
     /// Deletes the rows with these ids, or all of the namespace.
@@ -137,16 +139,24 @@ async fn create(connection: &mut PgConnection, identity: &Identity) -> Result<()
     Ok(())
 }
 
+async fn is_large(connection: &mut PgConnection, namespace: &str) -> Result<bool> {
+    let beyond = sqlx::query("SELECT FROM reflow_memory WHERE namespace = $1 OFFSET $2 LIMIT 1");
+    Ok(beyond.bind(namespace).bind(MAX_SCANNED).fetch_optional(connection).await?.is_some())
+}
+
 async fn nearest(
     connection: &mut PgConnection,
     namespace: &str,
     search: &Search,
+    among: &str,
     order: &str,
     limit: usize,
 ) -> Result<Vec<Hit>> {
+    // In one SELECT, every row's vector would be converted, and not only those of the best.
     let sql = format!(
-        "SELECT id, record, embedding::real[] AS stored FROM reflow_memory
-         WHERE namespace = $1 ORDER BY {order} LIMIT $3"
+        "SELECT id, record, embedding::real[] FROM (
+             SELECT id, record, embedding FROM {among} WHERE namespace = $1 ORDER BY {order} LIMIT $3
+         ) AS best"
     );
     let rows: Vec<(String, String, Vec<f32>)> = sqlx::query_as(AssertSqlSafe(sql))
         .bind(namespace)

@@ -7,7 +7,9 @@ use reflow_core::{Context, Result, Tool};
 pub const DIMENSION: usize = 384;
 pub const QUERIES: u64 = 100;
 pub const FIELDS: u64 = 20;
-pub const TOPICS: u64 = 1000;
+const TOPICS: u64 = 1000;
+/// Texts from this number on have a field and a topic of their own.
+pub const STRAY: u64 = 1 << 40;
 
 /// Takes the text for a number, which gives the topic and seeds the rest.
 pub struct Seeded;
@@ -20,7 +22,8 @@ impl Tool<Vec<String>, Vec<Vec<f32>>> for Seeded {
 
 /// Two vectors score about 0.6 in one topic, 0.25 in one field, and else 0. Their length is about 1.
 pub fn vector(text: u64) -> Vec<f32> {
-    let parts = [(text % FIELDS, 0.5), (FIELDS + text % TOPICS, 0.6), (FIELDS + TOPICS + text, 0.62)];
+    let (field, topic) = if text < STRAY { (text % FIELDS, FIELDS + text % TOPICS) } else { (text * 2, text * 3) };
+    let parts = [(field, 0.5), (topic, 0.6), (FIELDS + TOPICS + text, 0.62)];
     let mut vector = vec![0.0; DIMENSION];
     for (seed, weight) in parts {
         let (mut rng, scale) = (fastrand::Rng::with_seed(seed), weight * (12.0 / DIMENSION as f32).sqrt());

@@ -1,8 +1,8 @@
 //! What every back end must do.
 
-use reflow_memory::{Memory, MemoryError, Query, Record};
+use reflow_memory::{Memory, MemoryError, Query, Record, Store};
 
-use crate::support::{Place, Words, numbers, put, random_vector, texts};
+use crate::support::{Numbers, Place, Words, numbers, put, random_vector, texts};
 
 macro_rules! suite {
     ($($case:ident),* $(,)?) => {
@@ -28,6 +28,7 @@ suite![
     finds_the_closest_first_within_limit_and_threshold,
     namespaces_are_separate,
     a_small_namespace_is_found_among_closer_rows_of_others,
+    a_large_namespace_is_found_among_closer_rows_of_others,
     any_text_comes_back_whole,
     a_repeated_record_is_stored_once,
     deleted_records_make_way_for_the_next_best,
@@ -77,6 +78,30 @@ async fn a_small_namespace_is_found_among_closer_rows_of_others(place: Place) {
 
     assert_eq!(texts(&store, "few", Query::new("1 0")).await, ["-1 1", "-1 0"]);
     assert_eq!(texts(&store, "crowd", Query::new(&crowd[700]).limit(1)).await, [&*crowd[700]]);
+    assert_eq!(texts(&store, "crowd", Query::new("1 0").limit(1000)).await.len(), 1000);
+}
+
+/// Both are too large for Postgres to search exactly as a matter of course.
+async fn a_large_namespace_is_found_among_closer_rows_of_others(place: Place) {
+    let (store, exact) = (place.open(Numbers(32)).await.unwrap(), Store::in_memory(Numbers(32)).await.unwrap());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut around =
+        |centre, count| Vec::from_iter((0..count).map(|_| format!("{centre} {}", random_vector(&mut rng, 30))));
+    let (crowd, apart) = (around("9 0", 2100), around("0 9", 2100));
+    put(&store, "crowd", &crowd).await;
+    put(&store, "apart", &apart).await;
+    put(&exact, "apart", &apart).await;
+    place.sql("ANALYZE").await;
+
+    for query in around("9 0", 20).into_iter().map(Query::new) {
+        assert_eq!(texts(&store, "apart", query.clone()).await, texts(&exact, "apart", query).await);
+    }
+    // The index is approximate, and built at random.
+    let mut found = 0;
+    for text in &crowd[..20] {
+        found += usize::from(texts(&store, "crowd", Query::new(text).limit(1)).await == [text.as_str()]);
+    }
+    assert!(found >= 18, "{found} of 20 records were their own best match");
     assert_eq!(texts(&store, "crowd", Query::new("1 0").limit(1000)).await.len(), 1000);
 }
 
