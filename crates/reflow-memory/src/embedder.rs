@@ -4,7 +4,7 @@ use reflow_core::{BoxNode, Context, Node, NodeExt, Result, Tool, run, tool_node}
 
 use crate::{
     MemoryError,
-    backend::{Identity, dot},
+    rows::{Identity, dot},
 };
 
 /// Texts per call, within what hosted embedders take in one request.

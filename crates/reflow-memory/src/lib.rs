@@ -8,6 +8,7 @@ mod memory;
 mod minilm;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod rows;
 mod shared;
 mod sqlite;
 mod store;

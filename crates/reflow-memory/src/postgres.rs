@@ -5,7 +5,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection, PgPool};
 
 use crate::{
     MemoryError,
-    backend::{Hit, Identity, Row, SCHEMA_VERSION, Search, check_version},
+    rows::{Hit, Identity, Row, SCHEMA_VERSION, Search, check_version, inserts},
 };
 
 type Result<T> = std::result::Result<T, MemoryError>;
@@ -17,8 +17,6 @@ const MAX_SCANNED: i64 = 2000;
 /// The fewest rows that an HNSW search keeps in view, and the most that it can.
 const MIN_EF_SEARCH: usize = 200;
 const MAX_EF_SEARCH: usize = 1000;
-/// Rows per INSERT, well within Postgres's limit on parameters.
-const BATCH: usize = 256;
 /// The advisory lock under which the tables are made: "reflowme" in ASCII.
 const SETUP_LOCK: i64 = 0x7265_666c_6f77_6d65;
 
@@ -53,20 +51,10 @@ impl Postgres {
         // Writers that share rows take their locks in one order, and so cannot deadlock.
         rows.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         let mut tx = self.pool.begin().await?;
-        for batch in rows.chunks(BATCH) {
-            sqlx::QueryBuilder::new("INSERT INTO reflow_memory (id, namespace, record, embedding) ")
-                .push_values(batch, |mut values, row| {
-                    values
-                        .push_bind(&row.id)
-                        .push_bind(namespace)
-                        .push_bind(&row.record)
-                        .push_bind(&row.embedding)
-                        .push_unseparated("::vector");
-                })
-                .push(" ON CONFLICT (id) DO NOTHING")
-                .build()
-                .execute(&mut *tx)
-                .await?;
+        for mut insert in
+            inserts(namespace, &rows, |values, vector| _ = values.push_bind(vector).push_unseparated("::vector"))
+        {
+            insert.build().execute(&mut *tx).await?;
         }
         Ok(tx.commit().await?)
     }

@@ -6,8 +6,9 @@ use reflow_core::{Context, Result, Tool};
 
 use crate::{
     Match, Memory, MemoryError, Query, Record,
-    backend::{Backend, Hit, Identity, MAX_TEXT_BYTES, Row, Search},
+    backend::Backend,
     embedder::Embedder,
+    rows::{Hit, Identity, MAX_TEXT_BYTES, Row, Search},
     sqlite::Sqlite,
 };
 

@@ -19,7 +19,7 @@ use tokio::sync::Mutex;
 
 use crate::{
     MemoryError,
-    backend::{Hit, Identity, Row, SCHEMA_VERSION, Search, check_version, from_bytes, to_bytes},
+    rows::{Hit, Identity, Row, SCHEMA_VERSION, Search, check_version, from_bytes, inserts, to_bytes},
 };
 use cache::{Cache, Namespace};
 use index::Index;
@@ -37,9 +37,6 @@ const SCHEMA: &str = "
         embedding BLOB NOT NULL
     );
     CREATE INDEX reflow_memory_namespace ON reflow_memory (namespace, seq);";
-
-/// Rows per INSERT, well within SQLite's limit on parameters.
-const BATCH: usize = 256;
 
 pub(crate) struct Sqlite {
     // Not a pool, which may replace a connection and so lose an in-memory database.
@@ -93,19 +90,8 @@ impl Sqlite {
     pub async fn insert(&self, namespace: &str, rows: &[Row]) -> Result<()> {
         let mut connection = self.connection.lock().await;
         let mut tx = connection.begin_with("BEGIN IMMEDIATE").await?;
-        for batch in rows.chunks(BATCH) {
-            sqlx::QueryBuilder::new("INSERT INTO reflow_memory (id, namespace, record, embedding) ")
-                .push_values(batch, |mut values, row| {
-                    values
-                        .push_bind(&row.id)
-                        .push_bind(namespace)
-                        .push_bind(&row.record)
-                        .push_bind(to_bytes(&row.embedding));
-                })
-                .push(" ON CONFLICT (id) DO NOTHING")
-                .build()
-                .execute(&mut *tx)
-                .await?;
+        for mut insert in inserts(namespace, rows, |values, vector| _ = values.push_bind(to_bytes(vector))) {
+            insert.build().execute(&mut *tx).await?;
         }
         Ok(tx.commit().await?)
     }
