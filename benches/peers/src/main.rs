@@ -62,6 +62,10 @@ fn rows() -> Vec<Row> {
         graph("dag", "A DAG of 1,000 async steps, built and run", Some(2.5), dag_answer(), dags),
         pool("cpu", "20 µs of CPU an item, two threads", Some(1.5), Load::CPU, 2),
         pool("skewed", "An item of skewed waits, two threads", None, Load::SKEWED, 2),
+        pool("turning", "Items that turn to 20 µs of CPU halfway, two threads", None, Load::TURNING, 2),
+        pool("consumer", "A consumer that takes 5 µs an item, two threads", None, Load::SLOW_CONSUMER, 2),
+        pool("tiny1", "An item of a batch of eight, one thread", None, Load::TINY, 1),
+        pool("tiny2", "An item of a batch of eight, two threads", None, Load::TINY, 2),
     ]
 }
 

@@ -46,19 +46,25 @@ pub struct Load {
     pub items: u64,
     pub concurrency: usize,
     cost: Cost,
+    /// How many microseconds of CPU the consumer spends on each result.
+    consumer_micros: u64,
 }
 
 #[derive(Clone, Copy)]
 enum Cost {
     None,
     Spin,
+    SpinFrom(u64),
     Wait,
 }
 
 impl Load {
-    pub const TRIVIAL: Self = Self { items: 50_000, concurrency: 8, cost: Cost::None };
-    pub const CPU: Self = Self { items: 2_000, concurrency: 8, cost: Cost::Spin };
-    pub const SKEWED: Self = Self { items: 400, concurrency: 16, cost: Cost::Wait };
+    pub const TRIVIAL: Self = Self { items: 50_000, concurrency: 8, cost: Cost::None, consumer_micros: 0 };
+    pub const CPU: Self = Self { items: 2_000, cost: Cost::Spin, ..Self::TRIVIAL };
+    pub const SKEWED: Self = Self { items: 400, concurrency: 16, cost: Cost::Wait, ..Self::TRIVIAL };
+    pub const TURNING: Self = Self { items: 4_000, cost: Cost::SpinFrom(2_000), ..Self::TRIVIAL };
+    pub const SLOW_CONSUMER: Self = Self { items: 5_000, consumer_micros: 5, ..Self::TRIVIAL };
+    pub const TINY: Self = Self { items: 8, ..Self::TRIVIAL };
 
     /// The default window of Reflow's pools.
     pub fn window(self) -> usize {
@@ -68,12 +74,22 @@ impl Load {
     pub async fn process(self, n: u64) -> u64 {
         match self.cost {
             Cost::None => {}
-            Cost::Spin => spin(),
+            Cost::SpinFrom(first) if n < first => {}
+            Cost::Spin | Cost::SpinFrom(_) => spin(20),
             Cost::Wait => {
                 Box::pin(tokio::time::sleep(Duration::from_millis(if n.is_multiple_of(20) { 50 } else { 1 }))).await
             }
         }
         double(n)
+    }
+
+    /// What the consumer does with a result.
+    #[inline]
+    pub fn consume(self, digest: u64, next: u64) -> u64 {
+        if self.consumer_micros > 0 {
+            spin(self.consumer_micros);
+        }
+        in_order(digest, next)
     }
 
     pub fn answer(self) -> u64 {
@@ -82,22 +98,22 @@ impl Load {
 }
 
 /// A digest that changes if two results change places.
-pub fn in_order(digest: u64, next: u64) -> u64 {
+fn in_order(digest: u64, next: u64) -> u64 {
     digest.wrapping_mul(31).wrapping_add(next)
 }
 
-/// 20 µs of arithmetic. A count of rounds, since a thread that is not running must not be counted
+/// Arithmetic for so long. A count of rounds, since a thread that is not running must not be counted
 /// as working, which watching the clock would do.
-fn spin() {
+fn spin(micros: u64) {
     static ROUNDS: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| {
         let time = |_| {
             let start = Instant::now();
             churn(100_000);
             start.elapsed().as_nanos() as u64
         };
-        100_000 * 20_000 / (0..20).map(time).min().unwrap_or(1)
+        100_000 * 1_000 / (0..20).map(time).min().unwrap_or(1)
     });
-    churn(*ROUNDS);
+    churn(micros * *ROUNDS);
 }
 
 #[inline(never)]

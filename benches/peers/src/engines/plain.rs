@@ -10,7 +10,7 @@ use tower::util::BoxService;
 use tower::{Service, ServiceExt, service_fn};
 
 use crate::contest::{Entry, Role};
-use crate::work::{Load, SEED, dag_answer, double, in_order};
+use crate::work::{Load, SEED, dag_answer, double};
 
 fn floor(once: impl AsyncFn() -> u64 + 'static) -> Entry {
     Entry::peer("by hand", once).role(Role::Reference)
@@ -56,7 +56,7 @@ fn buffered<Item: Future<Output = u64>>(
 ) -> Entry {
     Entry::peer(name, async move || {
         let results = stream::iter(0..load.items).map(start).buffered(window);
-        results.fold(0, |digest, next| ready(in_order(digest, next))).await
+        results.fold(0, |digest, next| ready(load.consume(digest, next))).await
     })
 }
 

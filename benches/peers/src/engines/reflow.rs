@@ -7,7 +7,7 @@ use reflow_core::prelude::*;
 use reflow_core::{Dag, Pool, events};
 
 use crate::contest::{Entry, Role};
-use crate::work::{LAYERS, Load, SEED, WIDTH, combine, double, in_order, parents};
+use crate::work::{LAYERS, Load, SEED, WIDTH, combine, double, parents};
 
 #[derive(Clone, Copy)]
 struct Double;
@@ -106,15 +106,15 @@ pub fn dag_built_once() -> Entry {
     Entry::peer("reflow, built once", async move || run(&graph, SEED).await.unwrap().value).role(Role::Reference)
 }
 
-async fn digest(results: Pool<u64>) -> u64 {
-    results.fold(0, |digest, item| std::future::ready(in_order(digest, item.unwrap().value))).await
+async fn digest(load: Load, results: Pool<u64>) -> u64 {
+    results.fold(0, |digest, item| std::future::ready(load.consume(digest, item.unwrap().value))).await
 }
 
 pub fn pool_of(load: Load) -> Entry {
-    ours(async move || digest(pool(load, from_iter(0..load.items), load.concurrency)).await)
+    ours(async move || digest(load, pool(load, from_iter(0..load.items), load.concurrency)).await)
 }
 
 pub fn keyed_pool_of(load: Load) -> Entry {
     let results = move || pool_by_key(load, from_iter(0..load.items), load.concurrency, |n| n.value % 100);
-    Entry::peer("reflow, by key", async move || digest(results()).await).role(Role::Reference)
+    Entry::peer("reflow, by key", async move || digest(load, results()).await).role(Role::Reference)
 }
