@@ -186,18 +186,52 @@ async fn an_item_keeps_its_position_and_context_through_a_line_of_pools() {
     );
 }
 
+/// Blocks until a second thread has called it, and returns how many have.
 #[cfg(feature = "tokio")]
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn items_that_never_wait_run_on_several_threads() {
-    let meeting = Arc::new((Mutex::new(HashSet::new()), Condvar::new()));
-    let meet = node(move |_: u32| {
-        let (threads, arrival) = &*meeting;
+fn meeting() -> impl Fn() -> usize + Send + Sync {
+    let (threads, arrival) = (Mutex::new(HashSet::new()), Condvar::new());
+    move || {
         let mut threads = threads.lock().unwrap();
         threads.insert(std::thread::current().id());
         arrival.notify_all();
         arrival.wait_timeout_while(threads, ms(30_000), |threads| threads.len() < 2).unwrap().0.len()
-    });
-    assert_eq!(values(&collect(pool(meet, from_iter(0..2), 2)).await.unwrap()), [2, 2]);
+    }
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn items_that_never_wait_run_on_several_threads() {
+    let meet = meeting();
+    assert_eq!(values(&collect(pool(node(move |_: u32| meet()), from_iter(0..2), 2)).await.unwrap()), [2, 2]);
+}
+
+/// Enough quick items for a pool to keep them on one thread, if the build is fast enough.
+#[cfg(feature = "tokio")]
+const QUICK: u32 = 20_000;
+
+#[cfg(feature = "tokio")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn items_that_turn_heavy_spread_over_threads() {
+    let meet = meeting();
+    let work = node(move |n: u32| if n < QUICK { 0 } else { meet() });
+    assert_eq!(values(&collect(pool(work, from_iter(0..QUICK + 2), 2).skip(QUICK as usize)).await.unwrap()), [2, 2]);
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn quick_items_fill_the_window_of_a_consumer_that_stops() {
+    let (tell, mut latest) = tokio::sync::watch::channel(0);
+    let work = node(move |n: u32| tell.send_modify(|latest| *latest = n.max(*latest)));
+    let mut results = pool(work, from_iter(1..), 4).window(200);
+    results.by_ref().take(QUICK as usize).count().await;
+    let full = tokio::time::timeout(ms(60_000), latest.wait_for(|&latest| latest >= QUICK + 200));
+    assert_eq!(*full.await.unwrap().unwrap(), QUICK + 200);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn an_endless_pool_of_quick_items_lets_a_timeout_fire() {
+    let endless = pool(node(|n: u64| n), from_iter(0..), 4).count();
+    assert!(tokio::time::timeout(ms(50), endless).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

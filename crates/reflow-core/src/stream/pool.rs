@@ -1,14 +1,12 @@
 use std::fmt;
 use std::hash::{Hash, RandomState};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{self, Poll};
 
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, Stream, StreamExt};
 
-use super::workers::{Bounds, ByKey, Keys, NoKeys, Results, Workers};
+use super::workers::{Bounds, ByKey, Keys, NoKeys, Outlet, Workers};
 use super::{Item, contained};
 use crate::scope::{Birthplace, Caller};
 use crate::{Envelope, Node};
@@ -17,10 +15,12 @@ use crate::{Envelope, Node};
 ///
 /// Work starts at the first poll. On tokio it runs in tasks of its own, on every thread of the
 /// runtime, and goes on while the consumer is busy, until the [window](Pool::window) is full.
-/// Elsewhere it runs inside the consumer's task. One item's failure or panic is one `Err` item,
-/// and the rest go on. Dropping the pool cancels its work and drops the source. With a
-/// `concurrency` of zero every item fails and says so. A pool that starts inside a step has that
-/// step's options. To run related items one at a time, see [`pool_by_key`].
+/// Items of under a microsecond are not worth another thread, so a consumer that waits for them
+/// runs them itself. On other executors all work runs inside the consumer's task.
+///
+/// One item's failure or panic is one `Err` item, and the rest go on. Dropping the pool cancels its
+/// work and drops the source. With a `concurrency` of zero every item fails and says so. A pool that
+/// starts inside a step has that step's options. To run related items one at a time, see [`pool_by_key`].
 ///
 /// ```
 /// # use reflow_core::prelude::*;
@@ -74,16 +74,16 @@ fn with_keys<I: Send + 'static, O: Send + 'static>(
     let (caller, birthplace) = (Caller::current(), Birthplace::here(Some(&node.name())));
     let start = move |bounds, drain: Option<BoxFuture<'static, ()>>| {
         let source = match drain {
-            Some(signal) => contained::items(items.take_until(signal)).boxed(),
-            None => contained::items(items).boxed(),
+            Some(signal) => contained::items(items.take_until(signal)).fuse().boxed(),
+            None => contained::items(items).fuse().boxed(),
         };
         Workers::start(node, keys, source, bounds, caller.or_current(), birthplace.around())
     };
     let bounds = Bounds { concurrency, window: concurrency.saturating_mul(16).max(1), ordered: true, hold_back: None };
-    Pool { start: Some(Box::new(start)), bounds, drain: None, running: None, in_task: FuturesUnordered::new() }
+    Pool { start: Some(Box::new(start)), bounds, drain: None, running: None }
 }
 
-type Start<O> = Box<dyn FnOnce(Bounds, Option<BoxFuture<'static, ()>>) -> Arc<dyn Results<O>> + Send>;
+type Start<O> = Box<dyn FnOnce(Bounds, Option<BoxFuture<'static, ()>>) -> Outlet<O> + Send>;
 
 /// The stream that [`pool`] and [`pool_by_key`] return. Its options must be set before the first poll.
 #[must_use = "a pool does nothing until it is polled"]
@@ -91,10 +91,10 @@ pub struct Pool<O> {
     start: Option<Start<O>>,
     bounds: Bounds,
     drain: Option<BoxFuture<'static, ()>>,
-    running: Option<Arc<dyn Results<O>>>,
-    /// The workers, where there is no runtime to spawn them on.
-    in_task: FuturesUnordered<BoxFuture<'static, ()>>,
+    running: Option<Outlet<O>>,
 }
+
+impl<O> Unpin for Pool<O> {}
 
 impl<O> Pool<O> {
     /// How many items may be out of the source and not yet with the consumer: the bound on memory.
@@ -145,22 +145,14 @@ impl<O> Pool<O> {
 impl<O> Stream for Pool<O> {
     type Item = Item<O>;
 
+    #[inline]
     fn poll_next(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Item<O>>> {
         let this = &mut *self;
         if let Some(start) = this.start.take() {
             this.running = Some(start(this.bounds, this.drain.take()));
         }
-        let Some(running) = &this.running else { return Poll::Ready(None) };
-        while !this.in_task.is_empty() && this.in_task.poll_next_unpin(task).is_ready() {}
-        running.poll_next(task, &mut this.in_task)
-    }
-}
-
-impl<O> Drop for Pool<O> {
-    fn drop(&mut self) {
-        if let Some(running) = &self.running {
-            running.close();
-        }
+        let Some(running) = &mut this.running else { return Poll::Ready(None) };
+        running.poll_next(task)
     }
 }
 

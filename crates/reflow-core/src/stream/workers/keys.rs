@@ -52,7 +52,8 @@ impl<I, K: Hash + Eq + Send + 'static, F: Fn(&Envelope<I>) -> K + Send + Sync + 
 
 /// The keys that workers have, and those that are held back.
 pub(super) struct Turns<K, I> {
-    /// Buckets, a power of two. Unlike a `HashMap` they find a key again without a copy or a second hash.
+    /// Buckets: a power of two, and at least one for each worker. Unlike a `HashMap` they find a key
+    /// again without a copy or a second hash.
     running: Vec<Vec<Running<K, I>>>,
     /// What each later item of these keys fails with.
     held: HashMap<K, Error>,
@@ -71,18 +72,14 @@ struct Running<K, I> {
     held: Option<Error>,
 }
 
-/// Keeps a pool with a huge concurrency cheap to start.
-const MOST_BUCKETS: usize = 4096;
-
 impl<K: Hash + Eq, I: Send + 'static> Turns<K, I> {
     /// Also returns the source, which now ends with a failure if too many keys are held back.
     pub fn new(bounds: Bounds, source: Source<I>) -> (Self, Source<I>) {
         let ((source, abort), (tell, mut told)) = (abortable(source), oneshot::channel());
         let why = poll_fn(move |_| Poll::Ready(told.try_recv().ok().flatten()));
         let source = source.chain(why.map(|error| Err(Failure::of_stream("pool", error))));
-        let buckets = bounds.concurrency.min(bounds.window).min(MOST_BUCKETS).next_power_of_two();
         let turns = Self {
-            running: Vec::from_iter((0..buckets).map(|_| Vec::new())),
+            running: vec![Vec::new()],
             held: HashMap::new(),
             held_count: 0,
             most_held: bounds.hold_back.unwrap_or(bounds.window),
@@ -97,9 +94,21 @@ impl<K: Hash + Eq, I: Send + 'static> Turns<K, I> {
         hash as usize & (self.running.len() - 1)
     }
 
+    #[cold]
+    fn grow(&mut self, workers: usize) {
+        let buckets = Vec::from_iter((0..workers.next_power_of_two()).map(|_| Vec::new()));
+        for running in std::mem::replace(&mut self.running, buckets).into_iter().flatten() {
+            let bucket = self.bucket(running.hash);
+            self.running[bucket].push(running);
+        }
+    }
+
     /// Gives the job back for `worker` to run, or queues it if another worker has its key.
     #[inline]
     pub fn begin(&mut self, worker: usize, key: Result<(K, u64)>, job: Job<I>) -> Option<Job<I>> {
+        if worker >= self.running.len() {
+            self.grow(worker + 1);
+        }
         let found = key.and_then(|(key, hash)| {
             let bucket = &self.running[self.bucket(hash)];
             // Comparing keys runs the user's code.

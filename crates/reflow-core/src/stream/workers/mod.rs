@@ -1,28 +1,37 @@
 //! The workers of a pool. They take turns to read the source, so no item waits between being read
 //! and being run, except for its key. One is added only when all the others are busy.
 
+mod body;
+mod flow;
+#[cfg_attr(test, path = "model/host.rs")]
+mod host;
 mod keys;
+#[cfg(test)]
+mod model;
+mod narrow;
+mod pace;
 mod results;
 mod work;
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll, Waker};
 
 use futures_util::FutureExt;
 use futures_util::future::{AbortHandle, BoxFuture, abortable};
 use futures_util::stream::BoxStream;
 
-use keys::Turns;
+use body::Body;
+use flow::Flow;
+use host::{Host, Mutex, MutexGuard, lock};
 pub(super) use keys::{ByKey, Keys, NoKeys};
-use results::OnDuty;
-pub(super) use results::Results;
+use pace::Pace;
+pub(super) use results::Outlet;
+use results::{OnDuty, Signals};
 
 use super::Item;
 use crate::scope::{Around, Caller};
-use crate::sync::lock;
 use crate::{Envelope, Error, Name, Node};
 
 #[derive(Clone, Copy, Debug)]
@@ -34,8 +43,24 @@ pub(super) struct Bounds {
     pub hold_back: Option<usize>,
 }
 
+/// How many threads run the workers.
+#[derive(Clone, Copy, PartialEq)]
+#[cfg_attr(any(test, not(feature = "tokio")), allow(dead_code, reason = "only tokio has them all"))]
+enum Threads {
+    One,
+    /// One, which hands its tasks to another if an item calls `block_in_place`.
+    OneAtATime,
+    /// A worker is then summoned before the last has begun its item, and not only when that one waits.
+    Several,
+}
+
+/// A task whose items never wait lets others run after this long.
+const SLICE_NANOS: u64 = 500_000;
+
 type Work = BoxFuture<'static, ()>;
+/// Fused, since it may be asked again after its end.
 type Source<I> = BoxStream<'static, Item<I>>;
+type Locked<'a, K, I, O> = MutexGuard<'a, State<<K as Keys<I>>::Key, I, O>>;
 
 pub(super) struct Workers<N, K: Keys<I>, I, O> {
     node: N,
@@ -44,34 +69,27 @@ pub(super) struct Workers<N, K: Keys<I>, I, O> {
     bounds: Bounds,
     caller: Caller,
     around: Around,
-    #[cfg(feature = "tokio")]
-    runtime: Option<tokio::runtime::Handle>,
-    /// Whether another worker could run while one is busy. If not, it is summoned only when that one waits.
-    has_threads: bool,
+    host: Host,
+    threads: Threads,
     this: Weak<Self>,
+    signals: Arc<Signals>,
     state: Mutex<State<K::Key, I, O>>,
 }
 
 struct State<Key, I, O> {
-    /// Absent while a worker reads it, and once it has ended.
-    source: Option<Source<I>>,
+    /// Empty while it is lent to a worker.
+    flow: Flow<Key, I, O>,
     ended: bool,
     closed: bool,
     /// Set if a worker was dropped while the pool still needed it.
     broken: bool,
-    /// How many items have left the source, and how many have reached the consumer.
-    taken: u64,
-    given: u64,
-    /// Results that wait for the consumer; in order, with a gap for each item still running.
-    results: VecDeque<Option<Item<O>>>,
     consumer: Option<Waker>,
-    workers: Vec<Worker>,
+    pace: Pace,
+    workers: Vec<Seat>,
     idle: Vec<usize>,
     /// Whether a worker has been woken or added and has yet to look for an item.
     summoned: bool,
     unspawned: Vec<Work>,
-    /// Present if the pool has keys.
-    turns: Option<Box<Turns<Key, I>>>,
 }
 
 /// An item that has left the source.
@@ -84,28 +102,18 @@ struct Job<I> {
     refusal: Option<Error>,
 }
 
-struct Worker {
+/// What the pool knows of a worker.
+struct Seat {
     /// Present while it is idle.
     waker: Option<Waker>,
+    /// Its task owns it.
+    body: Weak<Body>,
     abort: AbortHandle,
 }
 
 impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> Workers<N, K, I, O> {
-    pub fn start(
-        node: N,
-        keys: K,
-        mut source: Source<I>,
-        bounds: Bounds,
-        caller: Caller,
-        around: Around,
-    ) -> Arc<dyn Results<O>> {
-        let mut turns = None;
-        if K::ARE_USED {
-            let keyed = Turns::new(bounds, source);
-            (turns, source) = (Some(Box::new(keyed.0)), keyed.1);
-        }
-        #[cfg(feature = "tokio")]
-        let runtime = tokio::runtime::Handle::try_current().ok();
+    pub fn start(node: N, keys: K, source: Source<I>, bounds: Bounds, caller: Caller, around: Around) -> Outlet<O> {
+        let host = Host::current();
         let workers = Arc::new_cyclic(|this| Self {
             name: node.name(),
             node,
@@ -113,42 +121,37 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
             bounds,
             caller,
             around,
-            #[cfg(not(feature = "tokio"))]
-            has_threads: false,
-            #[cfg(feature = "tokio")]
-            has_threads: runtime.as_ref().is_some_and(|runtime| runtime.metrics().num_workers() > 1),
-            #[cfg(feature = "tokio")]
-            runtime,
+            threads: host.threads(),
+            host,
+            signals: Arc::default(),
             this: this.clone(),
             state: Mutex::new(State {
-                source: Some(source),
+                flow: Flow::new(source, bounds, K::ARE_USED),
                 ended: false,
                 closed: false,
                 broken: false,
-                taken: 0,
-                given: 0,
-                results: VecDeque::new(),
                 consumer: None,
+                pace: Pace::default(),
                 workers: Vec::new(),
                 idle: Vec::new(),
                 summoned: false,
                 unspawned: Vec::new(),
-                turns,
             }),
         });
         workers.summon(lock(&workers.state));
-        workers
+        Outlet::new(workers.signals.clone(), workers)
     }
 
-    fn has_room(&self, state: &State<K::Key, I, O>) -> bool {
-        !state.ended && state.source.is_some() && state.taken - state.given < self.bounds.window as u64
+    #[inline(always)]
+    fn has_room(&self, state: &mut State<K::Key, I, O>) -> bool {
+        !state.ended && state.flow.has_room(&self.bounds, &self.signals)
     }
 
     /// Sends one more worker to the source, if there is room and none is on its way. Says whether it did.
     #[inline]
-    fn summon(&self, mut state: MutexGuard<'_, State<K::Key, I, O>>) -> bool {
+    fn summon(&self, mut state: Locked<'_, K, I, O>) -> bool {
         let is_spare = !state.idle.is_empty() || state.workers.len() < self.bounds.concurrency.max(1);
-        if state.summoned || !is_spare || !self.has_room(&state) {
+        if state.summoned || state.pace.is_narrow || !is_spare || !self.has_room(&mut state) {
             return false;
         }
         state.summoned = true;
@@ -159,44 +162,49 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
         true
     }
 
-    fn add_worker(&self, mut state: MutexGuard<'_, State<K::Key, I, O>>) {
+    fn add_worker(&self, mut state: Locked<'_, K, I, O>) {
         let Some(this) = self.this.upgrade() else { return };
         let (id, mut on_duty) = (state.workers.len(), OnDuty(Some(this.clone())));
-        let (work, abort) = abortable(async move {
+        let body = Body::new(Box::pin(async move {
             let (mut work, mut scope) = (pin!(this.work(id)), this.around.scope.clone());
             poll_fn(|task| {
                 let poll = this.caller.run(&mut scope, || work.as_mut().poll(task));
-                this.wake_consumer();
-                this.summon(lock(&this.state));
+                this.pass_on(lock(&this.state));
                 poll.unwrap_or(Poll::Pending)
             })
             .await;
             on_duty.relieve();
-        });
-        state.workers.push(Worker { waker: None, abort });
-        let work = work.map(drop).boxed();
-        #[cfg(feature = "tokio")]
-        if let Some(runtime) = &self.runtime {
-            drop(state);
-            runtime.spawn(work);
-            return;
-        }
-        state.unspawned.push(work);
-        wake(state.consumer.take(), state);
-    }
-
-    /// Called when a worker waits or its slice ends, and not for each item: waking a consumer on
-    /// another thread costs more than a quick item does.
-    fn wake_consumer(&self) {
-        let mut state = lock(&self.state);
-        if state.results.front().is_some_and(Option::is_some) {
+        }));
+        let (seen, (work, abort)) = (Arc::downgrade(&body), abortable(body.drive()));
+        state.workers.push(Seat { waker: None, body: seen, abort });
+        drop(state);
+        if let Some(work) = self.host.spawn(work.map(drop).boxed()) {
+            let mut state = lock(&self.state);
+            state.unspawned.push(work);
             wake(state.consumer.take(), state);
         }
     }
 
-    /// Waits for the source, idle until summoned if need be. `None` once the source has ended.
-    fn turn(&self, id: usize, mut summoned: bool) -> impl Future<Output = Option<Source<I>>> {
-        poll_fn(move |task| self.poll_turn(id, std::mem::replace(&mut summoned, true), task))
+    /// Lets the consumer and the next worker go on, when a worker waits or is stuck.
+    fn pass_on<'a>(&'a self, mut state: Locked<'a, K, I, O>) {
+        if state.consumer.is_some() {
+            self.wake_consumer(state);
+            state = lock(&self.state);
+        }
+        self.summon(state);
+    }
+
+    /// Not called for each item: waking a consumer on another thread costs more than a quick item does.
+    fn wake_consumer(&self, mut state: Locked<'_, K, I, O>) {
+        if state.flow.has_result() {
+            wake(state.consumer.take(), state);
+        }
+    }
+
+    /// The source, if it is free, there is room, and the pace allows.
+    #[inline(always)]
+    fn take_source(&self, id: usize, state: &mut State<K::Key, I, O>) -> Option<Source<I>> {
+        if state.pace.allows(id, state.flow.taken) && self.has_room(state) { state.flow.source.take() } else { None }
     }
 
     fn poll_turn(&self, id: usize, summoned: bool, task: &mut task::Context<'_>) -> Poll<Option<Source<I>>> {
@@ -208,11 +216,11 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
         state.summoned &= !summoned;
         if state.ended {
             // One that came back after the end is dropped here, with the lock released.
-            let source = state.source.take();
+            let source = state.flow.source.take();
             drop((state, source));
             Poll::Ready(None)
-        } else if self.has_room(&state) {
-            Poll::Ready(state.source.take())
+        } else if let Some(source) = self.take_source(id, &mut state) {
+            Poll::Ready(Some(source))
         } else {
             state.workers[id].waker = Some(task.waker().clone());
             state.idle.push(id);
@@ -227,7 +235,7 @@ impl<N, K: Keys<I>, I, O> Workers<N, K, I, O> {
         state.ended = true;
         let mut waiting = Vec::from_iter(state.consumer.take());
         waiting.extend(state.workers.iter_mut().filter_map(|worker| worker.waker.take()));
-        let source = state.source.take();
+        let source = state.flow.source.take();
         drop(state);
         drop(source);
         waiting.into_iter().for_each(Waker::wake);
