@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
     println!("Median ms, 99th percentile ms, and the share of the true best five that were found.\n");
     println!("| Table | Namespace | Store | Exact | By hand | By hand, tuned |\n|---|---|---|---|---|---|");
     let layouts: [(_, Layout); 2] = [("alone", |_| "all"), ("shared", shared)];
-    for size in sizes(&[1000, 10_000, 100_000]) {
+    for size in sizes(&[1000, 50_000]) {
         for (name, layout) in layouts {
             let url = database(&server, &format!("bench_{name}_{size}")).await?;
             let store = Store::postgres(&url, Seeded).await?;
