@@ -79,7 +79,8 @@ fn each_step_is_a_span_with_its_path_attempt_status_and_error() {
     let spans = spans_of(run(&graph, 0));
     let steps = spans[1..].iter().map(|span| ["lineage", "path", "attempt", "status"].map(|key| &*span[key]).join(" "));
     assert_eq!(Vec::from_iter(steps), [">caller>p p 1 done", ">caller>p>a p/a 1 failed", ">caller>p>a p/a 2 done"]);
-    assert_eq!(spans[2]["error"], "broken on call 1");
+    assert_eq!(spans[2]["error"], "failed");
+    assert!(!format!("{spans:?}").contains("broken on call"));
 }
 
 #[test]

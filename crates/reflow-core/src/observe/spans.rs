@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock, Mutex};
 
-use tracing::field::{Empty, display};
+use tracing::field::Empty;
 use tracing::level_filters::LevelFilter;
 use tracing::{Level, Span};
 
@@ -53,7 +53,8 @@ impl Observer for StepSpan {
         let span = std::mem::replace(&mut *lock(&self.0), Span::none());
         span.record("status", step.status().as_str());
         if let Some(error) = step.error() {
-            span.record("error", display(error));
+            // Not its message, which may quote users' data.
+            span.record("error", error.class().unwrap_or(error.kind().as_str()));
         }
     }
 }
