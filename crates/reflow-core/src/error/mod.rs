@@ -1,3 +1,6 @@
+mod display;
+mod kind;
+
 use std::any::Any;
 use std::error::Error as StdError;
 use std::fmt;
@@ -6,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use crate::{DagReport, Failure, Name};
+pub use kind::{ErrorKind, Phase};
 
 type BoxError = Box<dyn StdError + Send + Sync>;
 
@@ -87,67 +91,6 @@ pub(crate) struct KeptInput {
     pub member: Option<usize>,
 }
 
-/// The kind of an [`Error`] or a [`Failure`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A node returned an error.
-    Failed,
-    /// Settle asked for another attempt, and none was left.
-    Refused,
-    /// A node panicked. Permanent.
-    Panicked,
-    /// A node ran past its own timeout.
-    TimedOut,
-    /// Steps nested deeper than [`MAX_DEPTH`](crate::MAX_DEPTH). Permanent.
-    TooDeep,
-    /// The run's deadline passed. An interruption.
-    Deadline,
-    /// The run was cancelled or dropped. An interruption.
-    Cancelled,
-    /// The run waits for something outside, and is to be started again. An interruption.
-    Paused,
-}
-
-impl ErrorKind {
-    /// The kind in `snake_case`, as it is serialised.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Failed => "failed",
-            Self::Refused => "refused",
-            Self::Panicked => "panicked",
-            Self::TimedOut => "timed_out",
-            Self::TooDeep => "too_deep",
-            Self::Deadline => "deadline",
-            Self::Cancelled => "cancelled",
-            Self::Paused => "paused",
-        }
-    }
-}
-
-/// One of a node's three phases.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(rename_all = "snake_case"))]
-pub enum Phase {
-    /// Reading hints and adjusting the input.
-    Resolve,
-    /// Doing the work.
-    Act,
-    /// Judging the outcome.
-    Settle,
-}
-
-impl fmt::Display for Phase {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Resolve => "resolve",
-            Self::Act => "act",
-            Self::Settle => "settle",
-        })
-    }
-}
-
 impl Error {
     /// An error that no retry can mend.
     pub fn permanent(cause: impl Into<Self>) -> Self {
@@ -186,6 +129,7 @@ impl Error {
 
     /// Gives an error that was stored its cause again, for [`downcast_ref`](Self::downcast_ref) to find.
     #[must_use]
+    #[doc(hidden)]
     pub fn caused_by(self, cause: impl Into<BoxError>) -> Self {
         self.edit(|error| error.cause = Some(cause.into().into()))
     }
@@ -344,39 +288,5 @@ impl<E: Into<BoxError>> From<E> for Error {
             (error.is_for_later, error.class) = (nested.is_for_later, nested.class.clone());
             (error.permanent, error.interrupts, error.load) = (nested.permanent, nested.interrupts, nested.load);
         })
-    }
-}
-
-/// The message, followed by each source that it does not already quote.
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut message = self.0.summary.clone().unwrap_or_default();
-        for cause in self.causes().map(ToString::to_string) {
-            if message.is_empty() {
-                message = cause;
-            } else if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
-        }
-        f.pad(&message)
-    }
-}
-
-impl fmt::Debug for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0.site {
-            Some(site) => write!(f, "{site}: {self}"),
-            None => write!(f, "{self}"),
-        }
-    }
-}
-
-impl fmt::Display for Site {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}` stopped in {}", self.path, self.phase)?;
-        if self.attempt > 1 {
-            write!(f, " on attempt {}", self.attempt)?;
-        }
-        Ok(())
     }
 }
