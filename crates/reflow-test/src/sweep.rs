@@ -64,7 +64,10 @@ impl<I: Payload, O: Payload> Trial<I, O> {
         if others.len() > SHOWN {
             _ = write!(report, "\n  and {} more results differ", others.len() - SHOWN);
         }
-        Err(TestError(report + "\nMake such a step durable, and have its service go by `idempotency_key`."))
+        report += "\nIf a step is in no durable step, put `durable` around it.";
+        report +=
+            "\nA durable step repeats too after a crash before its checkpoint: send its service `idempotency_key(cx)`.";
+        Err(TestError(report))
     }
 
     async fn life(&self, stage: &Stage, input: &str, crash_at: Option<usize>) -> Result<Life> {
