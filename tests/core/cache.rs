@@ -180,20 +180,94 @@ async fn an_answer_expires_by_its_writers_lifetime_or_its_readers() {
 #[tokio::test]
 async fn an_answer_that_no_longer_decodes_is_a_miss_and_is_replaced() {
     let (cache, work) = (cache(), probe("a"));
-    run(&node(|n: u32| n.to_string()).cached(&cache, "a", 1), 1).await.unwrap();
+    {
+        #[derive(Serialize, Deserialize)]
+        struct Total(String);
+        run(&node(|n: u32| Total(n.to_string())).cached(&cache, "a", 1), 1).await.unwrap();
+    }
+    #[derive(Serialize, Deserialize)]
+    struct Total(u32);
     for _ in 0..2 {
-        assert_eq!(run(&(&work).cached(&cache, "a", 1), 1).await.unwrap().value, 2);
+        assert_eq!(run(&(&work).then(node(Total)).cached(&cache, "a", 1), 1).await.unwrap().value.0, 2);
     }
     assert_eq!(work.calls(), 1);
 }
 
 #[tokio::test]
-async fn a_miss_gives_the_nodes_own_value() {
+async fn a_miss_gives_the_same_value_as_a_hit() {
     #[derive(Serialize, Deserialize)]
     struct Reply {
         #[serde(skip)]
         unsaved: u32,
     }
     let graph = node(|unsaved: u32| Reply { unsaved }).cached(&cache(), "a", 1);
-    assert_eq!(run(&graph, 7).await.unwrap().value.unsaved, 7);
+    for _ in 0..2 {
+        assert_eq!(run(&graph, 7).await.unwrap().value.unsaved, 0);
+    }
+}
+
+#[tokio::test]
+async fn nodes_of_other_types_share_no_answer() {
+    #[derive(Serialize)]
+    struct Customer(u32);
+    let cache = cache();
+    assert_eq!(run(&node(|_: u32| 1_u32).cached(&cache, "a", 1), 7).await.unwrap().value, 1);
+    assert_eq!(run(&node(|_: u32| 2_u64).cached(&cache, "a", 1), 7).await.unwrap().value, 2);
+    assert_eq!(run(&node(|_: Customer| 3_u32).cached(&cache, "a", 1), Customer(7)).await.unwrap().value, 3);
+}
+
+#[tokio::test]
+async fn the_order_of_a_map_that_keeps_one_counts() {
+    /// Serialises as that of the indexmap crate does.
+    struct IndexMap([(u32, u32); 2]);
+    impl IntoIterator for &IndexMap {
+        type Item = (u32, u32);
+        type IntoIter = std::array::IntoIter<(u32, u32), 2>;
+        fn into_iter(self) -> Self::IntoIter {
+            self.0.into_iter()
+        }
+    }
+    impl Serialize for IndexMap {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_map(self)
+        }
+    }
+    let first = node(|map: IndexMap| map.0[0].0).cached(&cache(), "first", 1);
+    assert_eq!(run(&first, IndexMap([(1, 0), (2, 0)])).await.unwrap().value, 1);
+    assert_eq!(run(&first, IndexMap([(2, 0), (1, 0)])).await.unwrap().value, 2);
+}
+
+struct Tenant(u32);
+
+fn tenant() -> impl Node<u32, u32> {
+    context_node(|_: u32, cx| Ok(cx.extension().map_or(0, |tenant: &Tenant| tenant.0))).named("tenant")
+}
+
+#[tokio::test]
+async fn an_output_that_may_depend_on_an_extension_is_not_kept() {
+    let cache = cache();
+    let all = context_node(|_: u32, cx| Ok(cx.extensions().map(|tenant: &Tenant| tenant.0).sum()));
+    let nested = compose("nested", tenant(), async |inner, n: u32, _| Ok(run(inner, n).await?.value));
+    for (name, node) in [("one", tenant().boxed()), ("all", all.boxed()), ("nested", nested.boxed())] {
+        let graph = node.cached(&cache, name, 1).cached(&cache, name, 2);
+        let alone = run(&graph, 1).await.unwrap();
+        assert!(alone.value == 0 && alone.trace().steps().next().unwrap().attribute("cache.unsaved").is_some());
+        for id in [1, 2] {
+            assert_eq!(RunOptions::new().extension(Tenant(id)).run(&graph, 1).await.unwrap().value, id);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_resource_or_an_extension_that_the_node_adds_itself_leaves_it_cached() {
+    let own = tenant().with_options(|_| RunOptions::new().extension(Tenant(1)));
+    let resource = context_node(|_: u32, cx| Ok(u32::from(cx.resource::<Tenant>().is_some())));
+    for node in [own.boxed(), resource.boxed()] {
+        let work = probe("a");
+        let graph = node.then(work.clone()).cached(&cache(), "a", 1);
+        for id in [5, 6] {
+            assert_eq!(RunOptions::new().extension(Tenant(id)).run(&graph, 1).await.unwrap().value, 2);
+        }
+        assert_eq!(work.calls(), 1);
+    }
 }

@@ -108,8 +108,8 @@ fn line_of(levels: usize) -> serde_json::Value {
 
 #[test]
 fn a_stored_trace_past_the_stated_depth_is_refused() {
-    assert_eq!(from_value::<Trace>(line_of(Trace::MAX_DEPTH)).unwrap().len(), Trace::MAX_DEPTH);
-    for levels in [Trace::MAX_DEPTH + 1, 8000] {
+    assert_eq!(from_value::<Trace>(line_of(1024)).unwrap().len(), 1024);
+    for levels in [1025, 8000] {
         assert_says(from_value::<Trace>(line_of(levels)).unwrap_err(), "at most 1024 levels");
         assert_says(from_value::<Envelope<u32>>(json!({ "value": 0, "trace": line_of(levels) })).unwrap_err(), "1024");
     }
@@ -117,9 +117,9 @@ fn a_stored_trace_past_the_stated_depth_is_refused() {
 
 #[tokio::test]
 async fn a_replay_past_that_depth_is_counted_so_that_its_trace_still_opens() {
-    let deep: Envelope<u32> = from_value(json!({ "value": 0, "trace": line_of(Trace::MAX_DEPTH) })).unwrap();
+    let deep: Envelope<u32> = from_value(json!({ "value": 0, "trace": line_of(1024) })).unwrap();
     let replay = context_node(|(deep,): (Envelope<u32>,), cx| Ok(cx.replay(deep)));
     let output = run(&pipeline("p", (replay,)), (deep,)).await.unwrap();
     let trace: Trace = from_value(to_value(output.trace()).unwrap()).unwrap();
-    assert_eq!((trace.len(), trace.omitted()), (Trace::MAX_DEPTH, 2));
+    assert_eq!((trace.len(), trace.omitted()), (1024, 2));
 }

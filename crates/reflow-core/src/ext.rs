@@ -194,9 +194,10 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
 
     /// Keeps the node's answers in a [`Cache`](crate::Cache), and runs it only for a call that has none.
     ///
-    /// Two calls are equal if they have the same `name`, `version`, input, hints and tags. Raise
-    /// `version` when the node changes. Equal calls in flight run once. An error is never kept, and
-    /// an output that a settle refuses is forgotten.
+    /// Two calls are equal if they have the same `name`, `version`, types, input, hints and tags.
+    /// Raise `version` when the node changes. Equal calls in flight run once. An error is never kept,
+    /// nor is the output of a call that waited for a signal or read an [extension](Context::extension)
+    /// from outside the node. An output that a settle refuses is forgotten.
     ///
     /// ```
     /// # use reflow_core::prelude::*;
@@ -214,7 +215,7 @@ pub trait NodeExt<I: Send, O: Send>: Node<I, O> + Sized {
         I: serde::Serialize,
         O: serde::Serialize + serde::de::DeserializeOwned,
     {
-        self.wrap(crate::journal::Cached { cache: cache.clone(), name: name.into(), version })
+        self.wrap(crate::journal::Cached::new::<I, O>(cache.clone(), name.into(), version))
     }
 
     /// Adds [`RunOptions`], made afresh for each call, for this node and all inside it.

@@ -83,12 +83,14 @@ impl Shape {
     /// Says that the node's answers in a [journal](crate::Journal) are of this type.
     #[cfg(feature = "journal")]
     #[must_use]
+    #[doc(hidden)]
     pub fn saving<T: serde::Serialize + serde::de::DeserializeOwned>(self) -> Self {
         Self { reader: Reader(Some(crate::Envelope::<T>::check)), ..self }
     }
 
     /// Fails with the reason if a saved answer is not of the type that the node is [saving](Self::saving).
     #[cfg(feature = "journal")]
+    #[doc(hidden)]
     pub fn check_saved(&self, answer: &str) -> Result<(), String> {
         self.reader.0.map_or(Ok(()), |check| check(answer))
     }

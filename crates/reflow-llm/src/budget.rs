@@ -110,13 +110,13 @@ pub(crate) fn catch_up(cx: &Context) {
 pub(crate) async fn check(cx: &mut Context) -> Result<(), ModelError> {
     let refuse = |refusal: Option<String>| refusal.map_or(Ok(()), |why| Err(ModelError::new(ErrorClass::Budget, why)));
     let ask = |budget: &Budget| if let Limit::Asked(ask) = &budget.limit { Some(ask()) } else { None };
-    let questions = Vec::from_iter(cx.extensions().filter_map(ask));
+    let questions = Vec::from_iter(cx.resources().filter_map(ask));
     for question in questions {
         refuse(question.await)?;
     }
     // Last, since other calls may have ended meanwhile.
     catch_up(cx);
-    refuse(cx.extensions().find_map(|budget: &Budget| match &budget.limit {
+    refuse(cx.resources().find_map(|budget: &Budget| match &budget.limit {
         Limit::Counted(refusal) => refusal(budget.cost()),
         Limit::Asked(_) => None,
     }))
@@ -129,9 +129,9 @@ pub(crate) fn charge(cost: Cost, cx: &mut Context) {
     // 53 bits, which any reader of JSON keeps.
     let receipt = cx.journal().map(|_| (RandomState::new().hash_one(()) >> 11) as i64);
     receipt.into_iter().for_each(|receipt| cx.attribute(RECEIPT, receipt));
-    for (index, budget) in cx.extensions::<Budget>().enumerate() {
+    for (index, budget) in cx.resources::<Budget>().enumerate() {
         // A subgraph may be given a clone of its caller's budget.
-        if !cx.extensions::<Budget>().take(index).any(|outer| Arc::ptr_eq(&outer.spent, &budget.spent)) {
+        if !cx.resources::<Budget>().take(index).any(|outer| Arc::ptr_eq(&outer.spent, &budget.spent)) {
             budget.add(cost, receipt);
         }
     }

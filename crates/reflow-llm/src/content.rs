@@ -15,7 +15,7 @@ use crate::{Finish, Message, Reply, Request};
 pub struct RecordContent;
 
 pub(crate) fn record<T: Display>(cx: &mut Context, key: &'static str, content: impl FnOnce() -> T) {
-    if cx.extension::<RecordContent>().is_some() {
+    if cx.resource::<RecordContent>().is_some() {
         cx.attribute(key, content().to_string());
     }
 }

@@ -140,7 +140,7 @@ impl<I: Send, O: Payload> Wrapper<I, O> for InnerStep<'_, I> {
 }
 
 pub(crate) fn journal(cx: &Context) -> Option<&Arc<Journal>> {
-    cx.extension()
+    cx.resource()
 }
 
 /// The journal, and the id of the entry that this step is working on.

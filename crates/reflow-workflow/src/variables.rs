@@ -24,11 +24,13 @@ pub struct Variable {
 
 impl Definition {
     /// Whether a Nerve template has this variable, or an APEX stage lists it under `inputs`.
+    #[doc(hidden)]
     pub fn names_variable(&self, name: &str) -> bool {
         self.variables.contains(name)
     }
 
     /// Whether anything gets to see this variable. APEX agents and registered nodes see them all.
+    #[doc(hidden)]
     pub fn reads_variable(&self, name: &str) -> bool {
         let has_node = self.stages.iter().any(|stage| !self.agents.contains_key(&stage.agent));
         self.format == Format::Apex || self.version.is_first() || has_node || self.names_variable(name)

@@ -188,6 +188,7 @@ impl Context {
     /// Which rules the run's paths follow: 2, unless [`RunOptions::path_version`](crate::RunOptions::path_version)
     /// asked for 1. In version 1 a wrapped chain is a step of its own inside a chain, and the node
     /// inside `remember` or `Extract` repeats its name.
+    #[doc(hidden)]
     pub fn path_version(&self) -> u32 {
         if self.scope.controls.as_ref().is_some_and(|controls| controls.has_first_paths) { 1 } else { 2 }
     }
@@ -199,12 +200,31 @@ impl Context {
     }
 
     /// The value of this type that [`RunOptions::extension`](crate::RunOptions::extension) added last.
+    ///
+    /// A cache cannot compare extensions, so it does not keep the output of a node that asks for one
+    /// from outside. If the output does not depend on the value, use [`resource`](Self::resource).
     pub fn extension<T: Any>(&self) -> Option<&T> {
-        self.extensions().next_back()
+        #[cfg(feature = "journal")]
+        self.note_extension::<T>();
+        self.resource()
+    }
+
+    /// As [`extension`](Self::extension), for a value that makes no difference to the node's output,
+    /// such as a connection pool. The output can still be cached.
+    pub fn resource<T: Any>(&self) -> Option<&T> {
+        self.resources().next_back()
     }
 
     /// Every value of this type, from the run's own to the one that the nearest node added.
     pub fn extensions<T: Any>(&self) -> impl DoubleEndedIterator<Item = &T> {
+        #[cfg(feature = "journal")]
+        self.keep_from_caches(std::any::type_name::<T>());
+        self.resources()
+    }
+
+    /// As [`extensions`](Self::extensions), for [resources](Self::resource).
+    #[doc(hidden)]
+    pub fn resources<T: Any>(&self) -> impl DoubleEndedIterator<Item = &T> {
         self.scope.controls.iter().flat_map(|controls| &controls.extensions).filter_map(|value| value.downcast_ref())
     }
 

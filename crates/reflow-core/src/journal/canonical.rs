@@ -82,7 +82,13 @@ impl Canon {
     fn group(&mut self, tag: u8, varies: bool) -> std::result::Result<Group<'_>, Refusal> {
         self.bytes.push(tag);
         self.varying += usize::from(varies);
-        Ok(Group { start: self.bytes.len(), unordered: Vec::new(), is_ordered: tag == b'[', varies, canon: self })
+        Ok(Group {
+            start: self.bytes.len(),
+            unordered: Vec::new(),
+            is_ordered: matches!(tag, b'[' | b'('),
+            varies,
+            canon: self,
+        })
     }
 }
 
@@ -234,6 +240,16 @@ impl<'a> Serializer for &'a mut Canon {
 
     fn serialize_map(self, _: Option<usize>) -> Opened<'a> {
         self.group(b'{', true)
+    }
+
+    /// A node can see the order of a map that keeps one, so there it counts.
+    fn collect_map<K: Serialize, V: Serialize, Entries: IntoIterator<Item = (K, V)>>(self, entries: Entries) -> Done {
+        let is_ordered = ["IndexMap", "OrderMap"].contains(&&*Name::of::<Entries>());
+        let mut group = self.group(if is_ordered { b'(' } else { b'{' }, true)?;
+        entries
+            .into_iter()
+            .try_for_each(|(key, value)| ser::SerializeMap::serialize_entry(&mut group, &key, &value))?;
+        group.close()
     }
 
     fn serialize_struct(self, _: &'static str, _: usize) -> Opened<'a> {

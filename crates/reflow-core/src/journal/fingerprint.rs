@@ -3,7 +3,8 @@ use std::fmt;
 /// Stands for a value, in 128 bits. Made by `Fingerprint::of` (feature `journal`).
 ///
 /// It is the same in every process and release, and whatever the order of a map, a set or a
-/// struct's fields. The names of types, the width of numbers and fields that are `None` do not count.
+/// struct's fields, unless the map is an `IndexMap`. The names of types, the width of numbers and
+/// fields that are `None` do not count.
 #[derive(Clone)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Fingerprint {
@@ -18,6 +19,7 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     /// Whether `other` may be this very value in a type that has gained, lost or renamed fields.
+    #[doc(hidden)]
     pub fn resembles(&self, other: &Self) -> bool {
         let within =
             |few: &[u32], many: &[u32]| !few.is_empty() && few.iter().all(|field| many.binary_search(field).is_ok());
@@ -25,17 +27,20 @@ impl Fingerprint {
     }
 
     /// Its 128 bits, for a store to file it under.
+    #[doc(hidden)]
     pub fn bits(&self) -> u128 {
         self.hash
     }
 
     /// The same for all values whose fields have the same names.
+    #[doc(hidden)]
     pub fn outline(&self) -> Option<u32> {
         self.outline
     }
 
     /// The same fingerprint, smaller to store, which [resembles](Self::resembles) no other.
     #[must_use]
+    #[doc(hidden)]
     pub fn brief(&self) -> Self {
         Self { hash: self.hash, outline: None, fields: Vec::new() }
     }

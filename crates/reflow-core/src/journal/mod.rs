@@ -46,8 +46,8 @@ pub trait Journal: Send + Sync + 'static {
     /// Hears what the graph made of a question afterwards. It must not block.
     fn hear(&self, question: &Question, fate: Fate<'_>);
 
-    /// Whether it records or replays a test. It is then also asked about [calls](Question::is_call),
-    /// is shown what each question is [about](Question::about), and hears of [errors](Fate::Failed).
+    /// Whether it records or replays a test. It is then also asked about calls that a job
+    /// would not save, and hears of [errors](Fate::Failed).
     fn is_recording(&self) -> bool {
         false
     }
@@ -105,6 +105,7 @@ pub struct Choice {
 /// How a node failed, for a recording to keep.
 #[derive(Clone, Debug)]
 #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[doc(hidden)]
 pub struct Setback {
     /// Its error.
     pub error: Error,
@@ -149,10 +150,11 @@ impl crate::scope::Scope {
 impl Context {
     /// The run's [`Journal`], if it has one.
     pub fn journal(&self) -> Option<&Arc<dyn Journal>> {
-        Some(&self.extension::<OfRun>()?.journal)
+        Some(&self.resource::<OfRun>()?.journal)
     }
 
     /// The nearest question of the run's journal that this step is working on the answer to.
+    #[doc(hidden)]
     pub fn question(&self) -> Option<Question> {
         self.scope
             .anchor

@@ -61,6 +61,7 @@ impl Context {
         about: &About,
         timeout: Option<Duration>,
     ) -> impl Future<Output = Result<Option<T>>> + Send + use<'_, T, About> {
+        self.keep_from_caches("a wait");
         let journal = self.journal().cloned();
         let ask = |journal| {
             let wait =
@@ -176,67 +177,69 @@ impl Context {
         }
     }
 
-    async fn answer<I: Send, O: Serialize + DeserializeOwned + Send>(
+    pub(super) async fn answer<I: Send, O: Serialize + DeserializeOwned + Send>(
         &mut self,
         question: Question,
         node: &impl Node<I, O>,
         input: I,
     ) -> Result<O> {
-        self.asked.extend([question.clone()]);
+        if !question.is_call() {
+            self.asked.extend([question.clone()]);
+        }
         let mut unfinished = Unless(Some((&question, Fate::Unfinished)));
         if let Some(output) = self.recall(&question).await? {
             unfinished.0 = None;
-            self.attribute("checkpoint.reused", true);
+            if !question.is_call() {
+                self.attribute("checkpoint.reused", true);
+            }
+            // What went into it, such as an approval, is no longer known. A replay must hit where its recording did.
+            if !question.0.journal.is_recording() {
+                self.keep_from_caches("a checkpoint");
+            }
             return Ok(output);
         }
-        let output = self.work_out(&question, node, input).await?;
+        let (json, output) = self.work_out(&question, node, input).await?;
+        question.0.journal.save(&question, json).await?;
         unfinished.0 = None;
         Ok(output)
     }
 
-    /// Has the node perform, and saves what it gives and adds.
+    /// Has the node perform. Returns what it gives and adds as JSON, and its output as that reads back.
     pub(super) async fn work_out<I: Send, O: Serialize + DeserializeOwned + Send>(
         &mut self,
         question: &Question,
         node: &impl Node<I, O>,
         input: I,
-    ) -> Result<O> {
-        let (json, output) = {
-            let anchor = self.scope.anchor.clone().filter(|_| !question.is_cached() && !question.is_call());
-            let _open = anchor.map(|anchor| {
-                let outer = anchor.pegs().open.replace(question.clone());
-                Answering { anchor, outer }
-            });
-            let spent = self.own_cost();
-            let (steps, tries) = (self.trace.own_len(), Tries::new(self));
-            let outcome = match node.perform(input, tries.cx).await {
-                Err(error) if !question.0.journal.is_recording() => return Err(error),
-                outcome => outcome,
-            };
-            let mut context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
-            if question.0.position.is_some() {
-                tries.cx.save_own_cost(spent, &mut context);
-            }
-            let value = match outcome {
-                Ok(value) => value,
-                Err(error) => {
-                    tries.cx.tell_failure(question, &error, context, tries.mark.hints);
-                    return Err(error);
-                }
-            };
-            let added = Envelope { value, context: Box::new(context) };
-            let (json, copy) =
-                added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?;
-            // A job goes on from what a replay would read. A cache miss changes no value.
-            (json, if question.is_cached() { added.value } else { copy })
+    ) -> Result<(String, O)> {
+        let anchor = self.scope.anchor.clone().filter(|_| !question.is_cached() && !question.is_call());
+        let _open = anchor.map(|anchor| {
+            let outer = anchor.pegs().open.replace(question.clone());
+            Answering { anchor, outer }
+        });
+        let spent = self.own_cost();
+        let (steps, tries) = (self.trace.own_len(), Tries::new(self));
+        let outcome = match node.perform(input, tries.cx).await {
+            Err(error) if !question.0.journal.is_recording() => return Err(error),
+            outcome => outcome,
         };
-        question.0.journal.save(question, json).await?;
-        Ok(output)
+        let mut context = Self { trace: tries.cx.trace.excerpt(steps), notes: tries.added(), ..Self::root() };
+        if question.0.position.is_some() {
+            tries.cx.save_own_cost(spent, &mut context);
+        }
+        let value = match outcome {
+            Ok(value) => value,
+            Err(error) => {
+                tries.cx.tell_failure(question, &error, context, tries.mark.hints);
+                return Err(error);
+            }
+        };
+        let added = Envelope { value, context: Box::new(context) };
+        added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))
     }
 }
 
 /// Tells a question's fate when it is dropped, unless that has been taken out.
-pub(super) struct Unless<'a>(pub Option<(&'a Question, Fate<'static>)>);
+struct Unless<'a>(Option<(&'a Question, Fate<'static>)>);
 
 impl Drop for Unless<'_> {
     fn drop(&mut self) {

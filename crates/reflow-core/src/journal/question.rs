@@ -72,11 +72,13 @@ impl Question {
     }
 
     /// Whether it is an outside call that only a [recording](Journal::is_recording) is asked about.
+    #[doc(hidden)]
     pub fn is_call(&self) -> bool {
         self.whereabouts().is_call
     }
 
     /// What it asks, as the JSON of an envelope, if it is a wait or its node has told a recording.
+    #[doc(hidden)]
     pub fn about(&self) -> Option<&str> {
         self.wait().map(|wait| &*wait.about).or(self.whereabouts().about.as_deref())
     }
@@ -87,36 +89,42 @@ impl Question {
     }
 
     /// The indexes of the segments of that path which may run at the same time as their siblings.
+    #[doc(hidden)]
     pub fn branches(&self) -> &[usize] {
         &self.whereabouts().branches
     }
 
     /// The question that was being answered when this one came up.
+    #[doc(hidden)]
     pub fn parent(&self) -> Option<&Self> {
         self.whereabouts().parent.as_ref()
     }
 
-    /// Where it stands within its [parent](Self::parent) or its run, leaving out which element it is in.
+    /// Where it stands within the question around it or its run, leaving out which element it is in.
     pub fn place(&self) -> &str {
         &self.whereabouts().place
     }
 
     /// Whether that place is in an element of a `map` or a stream. Only its fingerprint then says which.
+    #[doc(hidden)]
     pub fn is_element(&self) -> bool {
         self.whereabouts().is_element
     }
 
     /// Whether that place is in a batch. One with other members is no new batch.
+    #[doc(hidden)]
     pub fn is_batch(&self) -> bool {
         self.whereabouts().is_batch
     }
 
     /// The first question of the same element, unless this is it.
+    #[doc(hidden)]
     pub fn first_of_element(&self) -> Option<&Self> {
         self.whereabouts().first.as_ref()
     }
 
     /// For the journal to note what it files this question under.
+    #[doc(hidden)]
     pub fn id(&self) -> &OnceLock<String> {
         &self.0.id
     }

@@ -3,12 +3,12 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::once::Unless;
 use super::{Fate, Fingerprint, Question, Setback};
 use crate::{Context, Envelope, Error, Node, Result};
 
 impl Context {
     /// Whether the run is being [recorded or replayed](super::Journal::is_recording).
+    #[doc(hidden)]
     pub fn is_recorded(&self) -> bool {
         self.journal().is_some_and(|journal| journal.is_recording())
     }
@@ -32,16 +32,7 @@ impl Context {
             return node.perform(input, self).await;
         };
         let question = self.ask(journal, fingerprint(&input)?, None, true);
-        Box::pin(async {
-            let mut unfinished = Unless(Some((&question, Fate::Unfinished)));
-            let output = match self.recall(&question).await? {
-                Some(output) => output,
-                None => self.work_out(&question, node, input).await?,
-            };
-            unfinished.0 = None;
-            Ok(output)
-        })
-        .await
+        Box::pin(self.answer(question, node, input)).await
     }
 
     /// Tells a recording of an error, with what its node has `added` from the hint at index `since`.

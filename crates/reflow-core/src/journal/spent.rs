@@ -18,8 +18,9 @@ impl Context {
     /// Hands over the steps with tokens that the run's journal has given back since the last call,
     /// each with every [extension](Self::extensions) of type `T` that was in force there. So a budget
     /// can count what earlier attempts spent.
+    #[doc(hidden)]
     pub fn take_replayed<T: Any>(&self, mut count: impl FnMut(&T, &Step)) {
-        let Some(run) = self.extension::<OfRun>() else { return };
+        let Some(run) = self.resource::<OfRun>() else { return };
         // Held to the end, so that no other branch finds the list empty and the count still short.
         let mut replayed = lock(&run.replayed);
         for Replayed { extensions, steps } in replayed.drain(..) {
@@ -31,7 +32,7 @@ impl Context {
 
     pub(super) fn note_replayed(&self, trace: &Trace) {
         let steps = Vec::from_iter(trace.steps().filter(|step| step.cost() != Cost::default()).cloned());
-        let Some(run) = self.extension::<OfRun>().filter(|_| !steps.is_empty()) else { return };
+        let Some(run) = self.resource::<OfRun>().filter(|_| !steps.is_empty()) else { return };
         let extensions = self.scope.controls.iter().flat_map(|controls| &controls.extensions);
         // With the journal's own, it would hold itself for ever.
         let extensions = extensions.filter(|extension| !extension.is::<OfRun>()).cloned().collect();

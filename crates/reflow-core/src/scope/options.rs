@@ -98,6 +98,7 @@ impl RunOptions {
     /// Gives steps the paths of this [version](crate::Context::path_version), so that a run finds
     /// what an earlier release stored under them. In version 1, a run inside a step has only the
     /// options that its envelope brings.
+    #[doc(hidden)]
     pub fn path_version(self, version: u32) -> Self {
         self.control(|controls| controls.has_first_paths = version < 2)
     }

@@ -69,7 +69,7 @@ impl Trace {
 
     /// How deep a trace may be. Only [replays](crate::Context::replay) nest past
     /// [`MAX_DEPTH`](crate::MAX_DEPTH); steps past this are counted, and a stored trace is refused.
-    pub const MAX_DEPTH: usize = 1024;
+    pub(crate) const MAX_DEPTH: usize = 1024;
 
     /// The steps, depth first. Branches come in the order in which they were declared.
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> + Clone {

@@ -71,7 +71,7 @@ pub(super) struct Feed(Option<Arc<Mutex<Reader>>>);
 
 impl Feed {
     pub fn of(cx: &Context) -> Self {
-        cx.extension().cloned().unwrap_or_default()
+        cx.resource().cloned().unwrap_or_default()
     }
 
     fn reader(&self) -> Option<MutexGuard<'_, Reader>> {

@@ -17,6 +17,7 @@ on_both!(
     a_broken_database_fails_calls_and_keeps_refusals_for_later,
     the_first_version_of_the_table_opens,
     jobs_share_answers_and_a_hit_moves_no_checkpoint,
+    one_jobs_approval_is_never_anothers,
 );
 
 async fn ask(graph: &impl Node<String, String>, text: &str) -> String {
@@ -136,6 +137,23 @@ async fn jobs_share_answers_and_a_hit_moves_no_checkpoint(db: Db) {
     assert_eq!(db.attempt(first, &router).await.output(TEXT).unwrap().value, "s1a1b1");
     let second = db.send("").await;
     assert_eq!(db.attempt(second, &router).await.output(TEXT).unwrap().value, "s1a1b2");
+}
+
+async fn one_jobs_approval_is_never_anothers(db: Db) {
+    const APPROVAL: reflow_outbox::Signal<String> = reflow_outbox::Signal::new("approval");
+    let approve = || durable("approve", APPROVAL.wait().then(node(|(_, by): (String, String)| by)));
+    let cache = Cache::in_memory(10);
+    // The second ends in an attempt that has the approval only from a checkpoint.
+    for router in [router(approve().cached(&cache, "a", 1)), router(approve().then(flaky(1)).cached(&cache, "b", 1))] {
+        let first = db.send("").await;
+        db.signal(first, &APPROVAL, "Ada".to_string()).await.unwrap();
+        let mut job = db.attempt(first, &router).await;
+        if job.status != Status::Completed {
+            job = db.attempt(first, &router).await;
+        }
+        assert_eq!(job.output(TEXT).unwrap().value, "Ada");
+        assert_eq!(db.attempt(db.send("").await, &router).await.status, Status::Paused);
+    }
 }
 
 #[tokio::test]

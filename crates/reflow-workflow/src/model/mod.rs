@@ -88,6 +88,7 @@ impl Definition {
     }
 
     /// `limits.dailyBudget` in dollars. A workflow that has one needs [`Options::spent_today`](crate::Options::spent_today).
+    #[doc(hidden)]
     pub fn daily_budget(&self) -> Option<f64> {
         self.limits.daily.as_ref().map(|limit| limit.dollars)
     }

@@ -85,7 +85,7 @@ impl Options {
 
     /// The dollars that the project's runs have spent today, earlier attempts at this one included.
     ///
-    /// Without this, a workflow with a [`daily_budget`](crate::Definition::daily_budget) does not compile. To count
+    /// Without this, a workflow with a `dailyBudget` does not compile. To count
     /// runs that go on beside this one too, also give the run a [`Budget::asking`](reflow_llm::Budget::asking).
     pub fn spent_today(self, dollars: f64) -> Self {
         Self { spent_today: Some(dollars), ..self }

@@ -81,8 +81,8 @@ impl Session {
             failure: Mutex::default(),
             steps: 0.into(),
             faults: 0.into(),
-            places: cx.extensions().cloned().collect(),
-            clocks: cx.extensions().cloned().collect(),
+            places: cx.resources().cloned().collect(),
+            clocks: cx.resources().cloned().collect(),
             files: Default::default(),
         });
         let actor = session.work.agent.actor.as_ref();

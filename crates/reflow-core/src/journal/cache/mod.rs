@@ -2,6 +2,7 @@
 
 mod flights;
 mod memory;
+mod miss;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use super::{Fingerprint, Journal};
 use crate::{Context, Name, Node, NodeExt, Result, RunOptions, Shape, Wrapper};
 use flights::Flights;
 use memory::Memory;
+use miss::Miss;
 
 /// W3C trace context, which differs for every run and says nothing of the work.
 const TRACING_TAGS: [&str; 2] = ["traceparent", "tracestate"];
@@ -57,22 +59,25 @@ impl fmt::Debug for Cache {
 }
 
 pub(crate) struct Cached {
-    pub cache: Cache,
-    pub name: Name,
-    pub version: u32,
+    cache: Cache,
+    name: Name,
+    version: u32,
+    types: String,
 }
 
-/// The extension that marks what runs inside a miss.
-#[derive(PartialEq)]
-struct Inside(u128);
-
 impl Cached {
+    pub fn new<I, O>(cache: Cache, name: Name, version: u32) -> Self {
+        // Without their modules, which move with a refactoring or a new compiler.
+        let words = std::any::type_name::<(I, O)>().split_inclusive(|c: char| !c.is_alphanumeric() && c != '_');
+        Self { cache, name, version, types: words.filter(|word| !word.ends_with(':')).collect() }
+    }
+
     /// Stored caches depend on every part of this.
     fn fingerprint(&self, input: &impl Serialize, cx: &Context) -> Result<Fingerprint> {
         let hints = Vec::from_iter(cx.hints());
         let tags = Vec::from_iter(cx.tags().filter(|(key, _)| !TRACING_TAGS.contains(key)));
         // In an option, its fields get no hashes of their own, which only checkpoints need.
-        Ok(Fingerprint::of(&Some((&*self.name, self.version, input, hints, tags)))?.brief())
+        Ok(Fingerprint::of(&Some((&*self.name, self.version, &self.types, input, hints, tags)))?.brief())
     }
 }
 
@@ -84,7 +89,7 @@ impl<I: Serialize + Send, O: Serialize + DeserializeOwned + Send> Wrapper<I, O> 
         let question = Context::ask_anywhere(store.clone(), self.fingerprint(&input, cx)?, *lifetime);
         let key = question.fingerprint().bits();
         // A call inside an equal one would wait for itself.
-        if cx.extensions().any(|outer| Inside(key) == *outer) {
+        if cx.resources().any(|outer: &Miss| outer.key == key) {
             return Box::pin(node.perform(input, cx)).await;
         }
         let output = loop {
@@ -94,8 +99,14 @@ impl<I: Serialize + Send, O: Serialize + DeserializeOwned + Send> Wrapper<I, O> 
                 break output;
             }
             if lead.is_some() {
-                let node = node.with_options(move |_| RunOptions::new().extension(Inside(key)));
-                break Box::pin(cx.work_out(&question, &node, input)).await?;
+                let miss = Miss { key, used: Arc::default() };
+                let node = node.with_options(|_| RunOptions::new().extension(miss.clone()));
+                let (json, output) = Box::pin(cx.work_out(&question, &node, input)).await?;
+                match miss.used.get() {
+                    Some(what) => cx.attribute("cache.unsaved", *what),
+                    None => store.save(&question, json).await?,
+                }
+                break output;
             }
         };
         // Only now, or the refusal of an attempt inside would be taken for that of this answer.
