@@ -16,9 +16,12 @@ pub(crate) fn export(settings: &Settings, trace: &Trace, tag: Tags<'_, '_>) {
     }
 
     let mut open: Vec<(Span, &Step)> = Vec::new();
-    let end_from = |open: &mut Vec<(Span, &Step)>, depth| {
+    let mut pace = settings.pace.as_ref();
+    let mut end_from = |open: &mut Vec<(Span, &Step)>, depth| {
         while let Some((span, step)) = open.pop_if(|(_, step)| step.depth() >= depth) {
             span.end_step(settings, step, tag);
+            // A collector that is down is waited for only once.
+            pace = pace.filter(|pace| pace());
         }
     };
     let mut last = first;

@@ -22,10 +22,14 @@ pub(crate) struct Settings {
     pub metrics: Option<Metrics>,
     pub tags: Vec<String>,
     pub content: bool,
+    pub pace: Option<Arc<Pace>>,
 }
 
 /// Returns the context that holds the new span, and whether the span records.
 type StartSpan = dyn Fn(SpanBuilder, &Context) -> (Context, bool) + Send + Sync;
+
+/// Hears of each span of a stored trace, and waits while the queue is sent. Returns false if that failed.
+type Pace = dyn Fn() -> bool + Send + Sync;
 
 /// Marks a run as observed, so that an instrumented graph inside another adds no second set of spans.
 struct Instrumented;
@@ -42,7 +46,7 @@ impl Telemetry {
             let recording = span.is_recording();
             (parent.with_span(span), recording)
         });
-        Self(Arc::new(Settings { start_span, metrics: None, tags: Vec::new(), content: false }))
+        Self(Arc::new(Settings { start_span, metrics: None, tags: Vec::new(), content: false, pace: None }))
     }
 
     /// Also records metrics, with this provider, for every run whether it is sampled or not.
@@ -72,7 +76,7 @@ impl Telemetry {
     #[doc(alias = "instrument")]
     pub fn observe<I: Send, O: Send, N: Node<I, O>>(&self, graph: N) -> impl Node<I, O> + use<I, O, N> {
         let telemetry = self.clone();
-        graph.with_options(move |cx| match cx.extension::<Instrumented>() {
+        graph.with_options(move |cx| match cx.resource::<Instrumented>() {
             Some(_) => RunOptions::new(),
             None => RunOptions::new().extension(Instrumented).observe(Run::new(telemetry.clone())),
         })
@@ -89,7 +93,8 @@ impl Telemetry {
     /// Makes the spans of a finished or stored trace, with its own times. It records no metrics.
     ///
     /// `tags` are those of the run's output or failure, or `[]`. The parent is found as for
-    /// [`observe`](Self::observe).
+    /// [`observe`](Self::observe). With `Otlp`, it blocks every 2,048 spans until they are sent, so
+    /// that a long trace does not overrun the queue.
     pub fn export<'a>(&self, trace: &Trace, tags: impl IntoIterator<Item = (&'a str, &'a str)>) {
         let tags: Vec<_> = tags.into_iter().collect();
         crate::stored::export(&self.0, trace, &|key| tags.iter().find(|tag| tag.0 == key).map(|tag| tag.1));

@@ -2,6 +2,8 @@
 
 mod tls;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, thread};
 
 use opentelemetry::{Key, trace::noop::NoopTracerProvider};
@@ -54,7 +56,7 @@ impl Otlp {
     /// The [`Telemetry`] that reports to this collector.
     pub fn telemetry(&self) -> Telemetry {
         let telemetry = match &self.traces {
-            Some(provider) => Telemetry::new(provider),
+            Some(provider) => paced(provider.clone()),
             None => Telemetry::new(&NoopTracerProvider::new()),
         };
         match &self.metrics {
@@ -91,6 +93,17 @@ impl Drop for Otlp {
         // A caller who wants the outcome calls `shutdown`.
         let _ = self.stop();
     }
+}
+
+/// A stored trace becomes spans faster than any collector takes them, and a full queue drops them.
+fn paced(provider: SdkTracerProvider) -> Telemetry {
+    let queue = setting("OTEL_BSP_MAX_QUEUE_SIZE").and_then(|size| size.parse().ok()).unwrap_or(QUEUE_SIZE);
+    let (burst, spans) = ((queue / 2).clamp(1, 2048), AtomicUsize::new(1));
+    let mut telemetry = Telemetry::new(&provider);
+    Arc::make_mut(&mut telemetry.0).pace = Some(Arc::new(move || {
+        !spans.fetch_add(1, Ordering::Relaxed).is_multiple_of(burst) || provider.force_flush().is_ok()
+    }));
+    telemetry
 }
 
 fn traces(resource: Resource) -> Result<SdkTracerProvider, OtlpError> {

@@ -29,6 +29,10 @@ async fn program(runs: usize, variables: &[(&str, &str)]) -> Output {
         drop(otlp);
         std::process::exit(0);
     }
+    child(runs, variables).await
+}
+
+async fn child(runs: usize, variables: &[(&str, &str)]) -> Output {
     let test = std::thread::current().name().unwrap().to_owned();
     let mut child = tokio::process::Command::new(std::env::current_exe().unwrap());
     child.args([&test, "--exact", "--nocapture"]).env_clear().env(RUNS, runs.to_string());
@@ -92,6 +96,19 @@ async fn spans_and_metrics_arrive_when_the_program_ends() {
     let metrics = &metrics[0].resource_metrics[0].scope_metrics[0].metrics;
     assert!(metrics.iter().any(|metric| metric.name == "reflow.run.duration" && metric.unit == "s"));
     assert!(collector.requests.lock().unwrap().iter().all(|(_, headers, _)| headers["api-key"] == "k"));
+}
+
+#[tokio::test]
+async fn a_stored_trace_that_is_longer_than_the_queue_arrives_whole() {
+    if let Ok(runs) = std::env::var(RUNS) {
+        let otlp = Otlp::from_env("fallback").unwrap();
+        let output = run(&map(node(|n: u32| n), 1), vec![1; runs.parse().unwrap()]).await.unwrap();
+        otlp.telemetry().export(output.trace(), []);
+        return println!("{runs} runs done");
+    }
+    let collector = Collector::start(true).await;
+    assert_done(&child(500, &[collector.endpoint(), ("OTEL_BSP_MAX_QUEUE_SIZE", "64")]).await, 500);
+    assert_eq!(collector.traces().iter().map(|sent| sent.scope_spans[0].spans.len()).sum::<usize>(), 502);
 }
 
 #[tokio::test]
