@@ -105,7 +105,7 @@ impl Budget {
 
     /// A budget without a limit that collects receipts, if any budget here could want them.
     pub(crate) fn till(cx: &Context) -> Option<Self> {
-        let till = cx.extension::<Self>().map(|_| Self::until(|_| None))?;
+        let till = cx.resource::<Self>().map(|_| Self::until(|_| None))?;
         till.count().list = Some(Vec::new());
         Some(till)
     }
@@ -117,7 +117,7 @@ impl Budget {
 
 /// Counts calls that may be from an earlier attempt.
 pub(crate) fn count(receipts: &[Receipt], cx: &Context) {
-    for budget in cx.extensions::<Budget>() {
+    for budget in cx.resources::<Budget>() {
         receipts.iter().for_each(|&(receipt, cost)| budget.add(cost, Some(receipt)));
     }
     catch_up(cx);

@@ -142,7 +142,7 @@ impl Witness {
 
 impl Direct {
     async fn complete(&self, request: Request, cx: &mut Context) -> Result<Reply, ModelError> {
-        cx.extensions().for_each(|Witness(seen)| _ = seen.get_or_init(|| self.identity.provider.clone()));
+        cx.resources().for_each(|Witness(seen)| _ = seen.get_or_init(|| self.identity.provider.clone()));
         self.identity.begin("chat", request.size(), cx).await?;
         content::record_request(cx, &request);
         if request.schema.is_some() {
