@@ -194,15 +194,15 @@ async fn an_answer_that_no_longer_decodes_is_a_miss_and_is_replaced() {
 }
 
 #[tokio::test]
-async fn a_miss_gives_the_same_value_as_a_hit() {
+async fn a_miss_gives_the_nodes_own_value_and_a_hit_what_was_stored() {
     #[derive(Serialize, Deserialize)]
     struct Reply {
         #[serde(skip)]
         unsaved: u32,
     }
     let graph = node(|unsaved: u32| Reply { unsaved }).cached(&cache(), "a", 1);
-    for _ in 0..2 {
-        assert_eq!(run(&graph, 7).await.unwrap().value.unsaved, 0);
+    for unsaved in [7, 0] {
+        assert_eq!(run(&graph, 7).await.unwrap().value.unsaved, unsaved);
     }
 }
 

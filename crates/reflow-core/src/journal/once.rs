@@ -234,7 +234,10 @@ impl Context {
             }
         };
         let added = Envelope { value, context: Box::new(context) };
-        added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))
+        let (json, copy) =
+            added.with_copy().map_err(|cause| Error::permanent(format!("its output cannot be stored: {cause}")))?;
+        // A job goes on from what a replay would read. A cache miss changes no value.
+        Ok((json, if question.is_cached() { added.value } else { copy }))
     }
 }
 
