@@ -5,13 +5,13 @@ use std::{
     sync::{Mutex, MutexGuard, PoisonError},
 };
 
-use reflow_core::{Context, Error, Hint, Name, Node, NodeExt, Result, Retry, Role, Settled, chain};
+use reflow_core::{Context, Error, Hint, Name, Node, NodeExt, Result, Retry, Settled};
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Message, Model, Prompt, Reply, Request,
+    Message, Model, Prompt, Request,
     prompt::Asker,
     saved::{Saved, Shown, Slot, Thread},
     schema::{Shape, correction},
@@ -107,8 +107,8 @@ impl<P: Prompt, T: DeserializeOwned + Send> Node<P, T> for Extract<T> {
         // Only a saved reply has not been read yet.
         let judge = |reply: String| Ok(answer.take().map_or_else(|| self.read(&reply), Ok)?);
         let saved = Saved { thread, judge, keep: |_: &Error| None, restore: Error::permanent };
-        let check = Check { extract: self, exchange: &exchange, answer: &answer };
-        let attempts = Attempt(check).retry(retry.clone()).wrap(saved);
+        let attempt = Attempt { extract: self, exchange: &exchange, answer: &answer };
+        let attempts = attempt.retry(retry.clone()).wrap(saved);
         if cx.path_version() == 1 { cx.run(&attempts, &exchange).await } else { attempts.perform(&exchange, cx).await }
     }
 
@@ -142,30 +142,18 @@ impl Shown for &Exchange {
 }
 
 /// The node that one call of an [`Extract`] retries. It gives a reply's text.
-struct Attempt<'a, T>(Check<'a, T>);
-
-impl<'a, T: DeserializeOwned + Send> Node<&'a Exchange, String> for Attempt<'a, T> {
-    async fn act(&self, exchange: &'a Exchange, cx: &mut Context) -> Result<String> {
-        let request = exchange.request().clone();
-        chain(&self.0.extract.asker.model, &self.0).perform(request, cx).await
-    }
-
-    fn name(&self) -> Name {
-        self.0.extract.asker.name.clone()
-    }
-}
-
-/// Accepts a reply or refuses it.
-struct Check<'a, T> {
+struct Attempt<'a, T> {
     extract: &'a Extract<T>,
     exchange: &'a Exchange,
     answer: &'a Slot<T>,
 }
 
-impl<T: DeserializeOwned + Send> Node<Reply, String> for Check<'_, T> {
-    async fn act(&self, reply: Reply, _: &mut Context) -> Result<String> {
+impl<'a, T: DeserializeOwned + Send> Node<&'a Exchange, String> for Attempt<'a, T> {
+    async fn act(&self, exchange: &'a Exchange, cx: &mut Context) -> Result<String> {
+        let request = exchange.request().clone();
+        let reply = cx.call(&self.extract.asker.model, request).await?;
         let text = reply.text().to_owned();
-        self.exchange.request().messages.push(Message::Assistant(reply));
+        exchange.request().messages.push(Message::Assistant(reply));
         Ok(text)
     }
 
@@ -184,9 +172,7 @@ impl<T: DeserializeOwned + Send> Node<Reply, String> for Check<'_, T> {
         }
     }
 
-    /// That of a chain, which as a link has no step. A refusal makes the journal forget all that its
-    /// step or link has asked, and the extraction's own question must outlast this one's.
-    fn role(&self) -> Role {
-        chain(&self.extract.asker.model, self).role()
+    fn name(&self) -> Name {
+        self.extract.asker.name.clone()
     }
 }

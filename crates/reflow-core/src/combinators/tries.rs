@@ -9,6 +9,7 @@ pub(crate) struct Tries<'a> {
     pub mark: Mark,
     was_marked: bool,
     outer_attempt: Option<NonZeroU32>,
+    outer_asked: Option<u32>,
 }
 
 impl<'a> Tries<'a> {
@@ -18,6 +19,7 @@ impl<'a> Tries<'a> {
             mark: cx.notes.mark(),
             was_marked: std::mem::replace(&mut cx.is_marked, true),
             outer_attempt: cx.attempt,
+            outer_asked: None,
             cx,
         }
     }
@@ -26,6 +28,12 @@ impl<'a> Tries<'a> {
     #[cfg(feature = "journal")]
     pub fn added(&self) -> crate::notes::Notes {
         self.cx.notes.since(&self.mark)
+    }
+
+    /// A refusal inside the work is then none of what the step asked before it.
+    #[cfg(feature = "journal")]
+    pub fn ask_apart(&mut self) {
+        self.outer_asked = Some(self.cx.asked.enter());
     }
 
     pub fn rewind(&mut self) {
@@ -37,6 +45,7 @@ impl Drop for Tries<'_> {
     #[inline]
     fn drop(&mut self) {
         (self.cx.is_marked, self.cx.attempt) = (self.was_marked, self.outer_attempt);
+        self.outer_asked.into_iter().for_each(|outer| self.cx.asked.leave(outer));
         if !self.was_marked {
             self.cx.notes.unmark();
         }

@@ -204,7 +204,7 @@ impl Context {
         Ok(output)
     }
 
-    /// Has the node perform. Returns what it gives and adds as JSON, and its output as that reads back.
+    /// Has the node perform. Returns what it gives and adds as JSON, and the output to go on with.
     pub(super) async fn work_out<I: Send, O: Serialize + DeserializeOwned + Send>(
         &mut self,
         question: &Question,
@@ -217,7 +217,10 @@ impl Context {
             Answering { anchor, outer }
         });
         let spent = self.own_cost();
-        let (steps, tries) = (self.trace.own_len(), Tries::new(self));
+        let (steps, mut tries) = (self.trace.own_len(), Tries::new(self));
+        if !question.is_call() {
+            tries.ask_apart();
+        }
         let outcome = match node.perform(input, tries.cx).await {
             Err(error) if !question.0.journal.is_recording() => return Err(error),
             outcome => outcome,
