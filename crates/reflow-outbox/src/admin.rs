@@ -13,8 +13,9 @@ use crate::kind::{Kind, check_queue};
 use crate::lease::{CRASHES, LEFT_AT, LEFT_BY, announce, reclaim};
 use crate::link::bounded;
 use crate::outbox::Outbox;
+use crate::pool::{Pool, Tx};
 use crate::query::Glance;
-use crate::sql::{Pool, Tx, sql};
+use crate::sql::sql;
 use crate::undone::forget_undone;
 use crate::{ending, ties};
 
@@ -81,7 +82,7 @@ impl Outbox {
         };
         let state = row.map_err(OutboxError::river)?.state;
         if is_tied && !status.is_finished() && state == riverqueue::JobState::Cancelled {
-            ties::report(&mut tx, job, "cancelled").await?;
+            ties::report(&mut tx, &[job], "cancelled").await?;
         }
         tx.commit().await?;
         self.bells.waiters.wake(id);
@@ -149,14 +150,15 @@ impl Outbox {
     /// has children running or steps to undo, must be cancelled first.
     pub async fn delete(&self, id: JobId) -> Result<()> {
         let Glance { job, is_tied, .. } = self.reclaim_if_dead(id).await?;
+        let delete = sql("DELETE FROM river_job WHERE id = $1 AND state <> 'running'").int(job);
         if is_tied {
-            return self.delete_tied(id).await;
+            self.delete_tied(id).await?;
+        } else if !delete.execute(&self.pool).await? {
+            let status = Glance::read(id, &self.pool).await?.status;
+            return Err(OutboxError::WrongStatus { id, status, action: "be deleted" });
         }
-        if sql("DELETE FROM river_job WHERE id = $1 AND state <> 'running'").int(job).execute(&self.pool).await? {
-            return Ok(());
-        }
-        let status = Glance::read(id, &self.pool).await?.status;
-        Err(OutboxError::WrongStatus { id, status, action: "be deleted" })
+        self.bells.waiters.wake(id);
+        Ok(())
     }
 
     /// Returns once the job is not running, or its process has shown life.

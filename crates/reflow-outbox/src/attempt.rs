@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::batch::SMALL;
 use crate::codec::{decode, duration};
+use crate::completion::Completer;
 use crate::error::{OutboxError, Result};
 use crate::fetch::Fetcher;
 use crate::heartbeat::{Beating, Heartbeat};
@@ -41,8 +42,9 @@ pub(crate) struct Claim {
 pub(crate) struct Runner {
     pub router: Router,
     pub outbox: Outbox,
-    pub heartbeat: Heartbeat,
+    pub heartbeat: Arc<Heartbeat>,
     pub scribe: Scribe,
+    pub completer: Completer,
     pub quarantine: Quarantine,
     /// None outside a worker, where there is nobody to leave a job to.
     pub leaver: Option<Leaver>,
@@ -56,30 +58,31 @@ pub(crate) struct Runner {
 pub(crate) struct Ended<'a> {
     pub next: Next,
     pub outcome: Outcome,
-    id: JobId,
-    is_child: bool,
+    args: Args,
     lease: Lease,
     runner: &'a Runner,
     _beating: Beating<'a>,
 }
 
 impl Ended<'_> {
-    pub(crate) async fn record(self) -> Result<()> {
-        let Runner { scribe, leaver, outbox, .. } = self.runner;
-        if self.is_plain() {
-            scribe.complete(self.lease, self.lease.completion(&self.outcome)).await.map_err(OutboxError::database)?;
-        } else {
-            persist(|| self.lease.end(&scribe.pool, &self.next, &self.outcome, *leaver)).await?;
+    /// Returns the job as this leaves it, if that is known without reading it.
+    pub(crate) async fn record(self) -> Result<Option<Job>> {
+        let Self { next, outcome, args, lease, runner, _beating } = self;
+        let (id, waiters) = (args.uuid, &runner.outbox.bells.waiters);
+        let is_small = outcome.envelope.as_ref().is_none_or(|json| json.get().len() <= SMALL);
+        if !(matches!(next, Next::Complete) && is_small) {
+            persist(|| lease.end(&runner.scribe.pool, &next, &outcome, runner.leaver)).await?;
+            waiters.wake(id);
+            return Ok(None);
         }
-        outbox.bells.waiters.wake(self.id);
-        Ok(())
-    }
-
-    /// Whether the end changes only the job's own row, and so can share a statement with others.
-    fn is_plain(&self) -> bool {
-        matches!(self.next, Next::Complete)
-            && !self.is_child
-            && self.outcome.envelope.as_ref().is_none_or(|json| json.get().len() <= SMALL)
+        let callers = waiters.take(id);
+        let completed = runner.completer.complete(lease, args.parent, &outcome).await?;
+        let job = completed.map(|row| row.into_job(args, outcome));
+        if let Some(callers) = callers.filter(|_| job.is_some()) {
+            callers.send_replace(job.clone());
+        }
+        waiters.wake(id);
+        Ok(job)
     }
 }
 
@@ -100,7 +103,7 @@ impl Runner {
             None => self.run(&claim, abort).await,
             Some(patience) => self.run_suspect(&claim, abort, patience).await,
         };
-        Ended { next, outcome, id: args.uuid, is_child: args.is_child, lease: *lease, runner: self, _beating }
+        Ended { next, outcome, lease: *lease, args: claim.args, runner: self, _beating }
     }
 
     async fn run_suspect(&self, claim: &Claim, abort: CancellationToken, patience: Duration) -> (Next, Outcome) {
@@ -186,7 +189,14 @@ impl Outbox {
     /// A job that is [`Undoing`](Status::Undoing) takes one step of that: its children and undos are other jobs.
     ///
     /// When `stop` completes, the attempt ends as in a worker's shutdown. Pass Ctrl-C, or
-    /// [`std::future::pending`]. Dropping this future counts as a crash.
+    /// `pending::<()>()` for never. Dropping this future counts as a crash.
+    ///
+    /// ```
+    /// # use reflow_outbox::{JobId, Outbox, OutboxError, Router};
+    /// # async fn example(outbox: Outbox, id: JobId, router: Router) -> Result<(), OutboxError> {
+    /// let job = outbox.run(id, &router, std::future::pending::<()>()).await?;
+    /// # Ok(()) }
+    /// ```
     pub async fn run(&self, id: JobId, router: &Router, stop: impl Future) -> Result<Job> {
         let (runner, mut stop) = (self.runner(router)?, pin!(stop));
         loop {
@@ -224,12 +234,13 @@ impl Outbox {
 
     fn runner(&self, router: &Router) -> Result<Runner> {
         router.check()?;
-        let (heartbeat, scribe) = (Heartbeat::start(&self.pool, false)?, Scribe::start(&self.pool, 1));
+        let heartbeat = self.heartbeat.get(&self.pool)?;
         Ok(Runner {
             router: router.clone(),
             outbox: self.clone(),
+            scribe: Scribe::start(&self.pool, 1),
+            completer: Completer::start(&self.pool, &heartbeat),
             heartbeat,
-            scribe,
             quarantine: Quarantine::default(),
             leaver: None,
             fetcher: None,
@@ -250,8 +261,10 @@ impl Outbox {
             never = stop => never,
             ended = &mut attempt => ended,
         };
-        ended.record().await?;
-        self.job(id).await
+        match ended.record().await? {
+            Some(job) => Ok(job),
+            None => self.job(id).await,
+        }
     }
 
     /// Goes on with how long to wait, if the job's limits do not let it start.

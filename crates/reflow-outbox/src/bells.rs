@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use crate::sql::{Pool, sql};
+use crate::pool::Pool;
+use crate::sql::sql;
 use crate::watch::Waiters;
 
 /// The full path of a connection's SQLite file.

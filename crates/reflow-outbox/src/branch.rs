@@ -13,9 +13,10 @@ use crate::job::JobId;
 use crate::lease::announce;
 use crate::order::{Chosen, Order};
 use crate::outbox::Outbox;
+use crate::pool::Tx;
 use crate::query::Glance;
 use crate::router::{Route, Router};
-use crate::sql::{Tx, sql};
+use crate::sql::sql;
 use crate::undone::{after_undo, check_settled};
 
 impl Outbox {
@@ -84,7 +85,7 @@ async fn copy_job(tx: &mut Tx<'_>, job: i64) -> Result<(JobId, i64)> {
         "INSERT INTO river_job (args, created_at, scheduled_at, {SETTINGS})
          SELECT {{patch args $2}}, {{timestamp}}, {{timestamp}}, {SETTINGS} FROM river_job WHERE id = $1 RETURNING id"
     ));
-    let args = json!({ "uuid": id, "key": null, "is_child": false, "is_branch": true }).to_string();
+    let args = json!({ "uuid": id, "key": null, "parent": null, "is_branch": true }).to_string();
     let (copy,) =
         copy.int(job).text(args).first(&mut *tx).await?.ok_or_else(|| OutboxError::database("the job has gone"))?;
     let ours = sql("INSERT INTO reflow_job (job, uuid, job_kind, lease_ms, restart, keep, paths)

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::book::Stop;
-use crate::codec::{Payload, check_name, decode, open};
+use crate::codec::{Payload, check_name, open};
 use crate::domain::Cause;
 use crate::durable::{DURABLE, answering, journal};
 use crate::entry::slot;
@@ -168,18 +168,15 @@ impl<I: Payload, O: Payload, K: Key<I>> Child<I, O, K> {
     }
 
     fn result(&self, known: Known, journal: &Journal, cx: &Context) -> Result<O> {
-        let Outcome { cause, envelope, error } =
-            decode(known.outcome.as_deref().unwrap_or("{}"), "the end of a child")?;
-        let status = match (&*known.status, envelope) {
-            ("completed", Some(output)) => {
+        let Outcome { cause, error, .. } = match known.end()? {
+            Ok(output) => {
                 return open(output.get(), "the output of its child").map(|output| output.into_parts().0).map_err(
                     |why| journal.halt(Halt::Stop(Stop::from(Doubt { path: cx.path(), why: why.to_string() }))),
                 );
             }
-            ("dead", _) => Some(Status::Dead),
-            ("cancelled", _) => Some(Status::Cancelled),
-            _ => None,
+            Err(outcome) => outcome,
         };
+        let status = [Status::Dead, Status::Cancelled].into_iter().find(|status| status.to_string() == known.status);
         let error = error.filter(|_| status == Some(Status::Dead)).and_then(|error| (self.kind.domain?.load)(&error));
         Err(Error::permanent(ChildFailed { id: known.child.parse()?, status, cause, error }))
     }

@@ -13,9 +13,10 @@ use crate::job::Status;
 use crate::kind::Kind;
 use crate::lease::{LEFT_AT, LEFT_BY, Outcome, announce};
 use crate::outbox::Outbox;
+use crate::pool::Tx;
 use crate::query::Glance;
-use crate::sql::{Tx, sql};
-use crate::ties::{LINGER, Tie};
+use crate::sql::sql;
+use crate::ties::Tie;
 use crate::undone::{UndoStatus, undos};
 
 pub(crate) const ENDING: &str = "ending";
@@ -46,7 +47,7 @@ pub(crate) async fn begin(tx: &mut Tx<'_>, glance: &Glance) -> Result<bool> {
     if !glance.has_loose_ends(tx).await? {
         return Ok(false);
     }
-    let marks = json!({ ENDING: "cancelled", "waiting": null, LINGER: null, LEFT_AT: null, LEFT_BY: null });
+    let marks = json!({ ENDING: "cancelled", "waiting": null, LEFT_AT: null, LEFT_BY: null });
     let update =
         sql("UPDATE river_job SET state = 'available', scheduled_at = {timestamp}, metadata = {patch metadata $2}
          WHERE id = $1");

@@ -11,8 +11,9 @@ use uuid::Uuid;
 
 use crate::codec::decode;
 use crate::error::Result;
+use crate::pool::Tx;
 use crate::scribe::{Stored, Unsaved};
-use crate::sql::{On, Tx, sql};
+use crate::sql::{On, sql};
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

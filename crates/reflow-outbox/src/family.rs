@@ -14,8 +14,9 @@ use crate::error::Result;
 use crate::journal::{Journal, State};
 use crate::lease::{Lease, Outcome};
 use crate::outbox::Outbox;
+use crate::pool::Pool;
 use crate::scribe::persist;
-use crate::sql::{Pool, sql};
+use crate::sql::sql;
 use crate::ties::{Awaited, Tie};
 
 const BATCH: usize = 500;
@@ -39,8 +40,16 @@ pub(crate) struct Known {
     slot: String,
     pub child: String,
     pub status: String,
-    pub outcome: Option<String>,
+    outcome: Option<String>,
     pub again: bool,
+}
+
+impl Known {
+    /// The child's output if it has completed, and otherwise what it has left behind.
+    pub(crate) fn end(&self) -> Result<Result<Box<RawValue>, Outcome>> {
+        let mut outcome: Outcome = decode(self.outcome.as_deref().unwrap_or("{}"), "the end of a child")?;
+        Ok(outcome.envelope.take_if(|_| self.status == "completed").ok_or(outcome))
+    }
 }
 
 enum Errand {
@@ -71,8 +80,8 @@ impl Family {
             slots.get(&known.slot).is_some_and(|saved| ticket(saved.get()).is_ok_and(|ticket| ticket == known.ticket))
         };
         let output = |known: Known| {
-            let Outcome { envelope, .. } = decode(known.outcome.as_deref().unwrap_or("{}"), "the end of a child")?;
-            Ok((known.slot, envelope.filter(|_| known.status == "completed")))
+            let output = known.end()?.ok();
+            Ok((known.slot, output))
         };
         self.children.into_values().filter(is_current).map(output).collect()
     }

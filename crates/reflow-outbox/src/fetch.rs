@@ -25,11 +25,12 @@ use crate::bells::{Bell, Bells, lock};
 use crate::codec::millis;
 use crate::lease::{Lease, Leaver};
 use crate::link::SILENCE;
-use crate::sql::Pool;
-use crate::turns::{Taken, Turn};
+use crate::pool::Pool;
+use crate::turns::Turn;
 
 pub(crate) const POLL: Duration = Duration::from_millis(250);
-/// River rests after every fetch. So for this long after a bell, one that finds nothing stays for the next bell.
+/// River asks for jobs several times for each bell, and rests after every fetch. So for this long after a bell
+/// that has been answered, a fetch stays for the next one before it looks.
 const LINGER: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
@@ -51,6 +52,8 @@ struct Queue {
     /// Seconds since River last asked for jobs.
     quiet: AtomicI32,
     bell: Bell,
+    /// The latest bell after which a look has left no job behind.
+    answered: Mutex<Option<Instant>>,
     /// When to look again, if sooner than the poll.
     alarm: watch::Sender<Option<Instant>>,
     /// The key whose turn it is.
@@ -80,8 +83,8 @@ impl Fetcher {
             // With slots that we never fill, River keeps asking, and so shows that it is alive.
             let config = QueueConfig::new((2 * concurrency + 1).min(QUEUE_NUM_WORKERS_MAX));
             let (bell, config) = (bells.bell(&name), config.with_fetch_poll_interval(POLL));
-            let (busy, is_full, quiet, alarm, next) = Default::default();
-            Queue { name, config, concurrency, busy, is_full, quiet, bell, alarm, next }
+            let (busy, is_full, quiet, answered, alarm, next) = Default::default();
+            Queue { name, config, concurrency, busy, is_full, quiet, bell, answered, alarm, next }
         };
         let columns = match pool {
             Pool::Sqlite(_) => SQLITE_JOB_COLUMNS.into(),
@@ -150,34 +153,24 @@ impl Fetcher {
     }
 
     async fn fetch(&self, queue: &Queue, asked: &ProducerClaimContext<'_>) -> sqlx::Result<Vec<Claimed>> {
-        let take = async || -> sqlx::Result<Taken> {
-            let slots = queue.concurrency.saturating_sub(lock(&queue.busy).len()).min(asked.limit.saturating_sub(1));
-            queue.is_full.store(slots == 0, Relaxed);
-            if slots == 0 {
-                return Ok(Taken::default());
-            }
-            let turn = Turn { queue: asked.queue, me: self.me, client: asked.client_id, columns: &self.columns, slots };
-            let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else {
-                return Ok(Taken::default());
-            };
-            let mut next = lock(&queue.next).clone();
-            let taken = turn.take(&mut link?, &mut next).await?;
-            *lock(&queue.next) = next;
-            lock(&queue.busy).extend(taken.jobs.iter().filter_map(Claimed::lease));
-            queue.is_full.store(taken.jobs.len() == slots, Relaxed);
-            Ok(taken)
-        };
-        let mut bell = queue.bell.clone();
+        let (mut bell, answered) = (queue.bell.clone(), lock(&queue.answered).take());
         let rung = *bell.borrow_and_update();
-        let mut taken = take().await?;
-        if let Some(until) = rung.map(|rung| rung + LINGER).filter(|until| *until > Instant::now())
-            && taken.jobs.is_empty()
-            && taken.again_in.is_none()
-            && !queue.is_full.load(Relaxed)
-            && let Ok(Ok(())) = timeout_at(until, bell.changed()).await
-        {
-            taken = take().await?;
+        if let Some(rung) = rung.filter(|rung| Some(*rung) == answered && rung.elapsed() < LINGER) {
+            let _ = timeout_at(rung + LINGER, bell.changed()).await;
         }
+        let slots = queue.concurrency.saturating_sub(lock(&queue.busy).len()).min(asked.limit.saturating_sub(1));
+        queue.is_full.store(slots == 0, Relaxed);
+        if slots == 0 {
+            return Ok(Vec::new());
+        }
+        let Some(link) = asked.claim_stop.run_until_cancelled(self.pool.link()).await else { return Ok(Vec::new()) };
+        let turn = Turn { queue: asked.queue, me: self.me, client: asked.client_id, columns: &self.columns, slots };
+        let (rung, mut next) = (*bell.borrow(), lock(&queue.next).clone());
+        let taken = turn.take(&mut link?, &mut next).await?;
+        *lock(&queue.next) = next;
+        lock(&queue.busy).extend(taken.jobs.iter().filter_map(Claimed::lease));
+        queue.is_full.store(taken.jobs.len() == slots, Relaxed);
+        *lock(&queue.answered) = rung.filter(|_| taken.jobs.len() < slots && taken.again_in.is_none());
         if let Some(delay) = taken.again_in.filter(|delay| *delay < 2 * POLL) {
             queue.alarm.send_replace(Some(Instant::now() + delay));
         }

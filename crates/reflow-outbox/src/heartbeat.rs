@@ -4,15 +4,18 @@
 //! the pool does not lose its job.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use crate::bells::lock;
 use crate::codec::millis;
 use crate::error::{OutboxError, Result};
 use crate::lease::{CANCEL_ASKED, LAPSED, Lease, reclaim};
-use crate::sql::{Pool, sql};
+use crate::pool::Pool;
+use crate::sql::sql;
 
 const TICK: Duration = Duration::from_millis(100);
 const RESCUE_EVERY: Duration = Duration::from_millis(500);
@@ -33,13 +36,27 @@ struct Register(Mutex<HashMap<Lease, Running>>);
 
 impl Register {
     fn lock(&self) -> MutexGuard<'_, HashMap<Lease, Running>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
+/// Its thread ends when it is dropped.
 pub(crate) struct Heartbeat {
     register: Arc<Register>,
     _stop: DropGuard,
+}
+
+/// One heartbeat for the attempts that an outbox makes outside a worker, for as long as there are any.
+#[derive(Default)]
+pub(crate) struct OnDemand(Mutex<Weak<Heartbeat>>);
+
+impl OnDemand {
+    pub(crate) fn get(&self, pool: &Pool) -> Result<Arc<Heartbeat>> {
+        let mut latest = lock(&self.0);
+        let heartbeat = latest.upgrade().map_or_else(|| Heartbeat::start(pool, false), Ok)?;
+        *latest = Arc::downgrade(&heartbeat);
+        Ok(heartbeat)
+    }
 }
 
 /// Keeps one lease alive until it is dropped.
@@ -55,13 +72,15 @@ impl Drop for Beating<'_> {
 }
 
 impl Heartbeat {
-    pub(crate) fn start(pool: &Pool, rescues: bool) -> Result<Self> {
+    pub(crate) fn start(pool: &Pool, rescues: bool) -> Result<Arc<Self>> {
         let (register, stop) = (Arc::<Register>::default(), CancellationToken::new());
-        let heartbeat = Self { register: register.clone(), _stop: stop.clone().drop_guard() };
-        let pool = pool.clone();
+        let heartbeat = Arc::new(Self { register: register.clone(), _stop: stop.clone().drop_guard() });
+        let (pool, kept) = (pool.clone(), (!rescues).then(|| heartbeat.clone()));
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(OutboxError::database)?;
         let run = async move {
+            // Short attempts that follow each other would each pay for a thread.
+            tokio::spawn(tokio::time::sleep(TICK).map(|()| drop(kept)));
             let pool = pool.sibling(3);
             stop.run_until_cancelled(keep_beating(&pool, &register, rescues)).await;
             pool.close().await;
@@ -69,6 +88,11 @@ impl Heartbeat {
         let thread = std::thread::Builder::new().name("reflow-heartbeat".into());
         thread.spawn(move || runtime.block_on(run)).map_err(OutboxError::database)?;
         Ok(heartbeat)
+    }
+
+    /// How many attempts it keeps alive.
+    pub(crate) fn attempts(&self) -> usize {
+        self.register.lock().len()
     }
 
     /// Cancels `revoked` if the job is cancelled, or turns out to be someone else's.

@@ -10,7 +10,8 @@ use crate::job::JobId;
 use crate::kind::CheckedJob;
 use crate::lease::{Lease, announce};
 use crate::outbox::Outbox;
-use crate::sql::{InTransaction, On, Pool, sql};
+use crate::pool::{InTransaction, Pool};
+use crate::sql::{On, sql};
 
 /// The most jobs and bytes in one statement, so that Postgres is not silent for long.
 const BATCH: usize = 5000;

@@ -1,17 +1,26 @@
 //! Calls to `enqueue` that come together share a statement and a commit.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tokio::time::timeout;
 
+use crate::batch::gather;
 use crate::bells::lock;
 use crate::error::{OutboxError, Result};
 use crate::job::JobId;
 use crate::kind::CheckedJob;
 use crate::outbox::Outbox;
 
+/// How long a clerk waits for the other's statement. Taking turns makes for fewer and larger ones.
+const COURTESY: Duration = Duration::from_millis(20);
+
 #[derive(Default)]
-pub(crate) struct Intake(Mutex<Line>);
+pub(crate) struct Intake {
+    line: Mutex<Line>,
+    turn: tokio::sync::Mutex<()>,
+}
 
 #[derive(Default)]
 struct Line {
@@ -29,7 +38,7 @@ impl Drop for Clerk {
     fn drop(&mut self) {
         // Its runtime has shut down. Those who wait must not be left with nobody to serve them.
         if self.is_counted {
-            let mut line = lock(&self.outbox.intake.0);
+            let mut line = lock(&self.outbox.intake.line);
             line.clerks -= 1;
             if line.clerks == 0 {
                 line.waiting.clear();
@@ -41,8 +50,10 @@ impl Drop for Clerk {
 impl Clerk {
     async fn serve(mut self) {
         loop {
+            let _turn = timeout(COURTESY, self.outbox.intake.turn.lock()).await;
+            gather(|| lock(&self.outbox.intake.line).waiting.len()).await;
             let (jobs, callers): (Vec<_>, Vec<_>) = {
-                let mut line = lock(&self.outbox.intake.0);
+                let mut line = lock(&self.outbox.intake.line);
                 line.waiting.retain(|(_, caller)| !caller.is_closed());
                 if line.waiting.is_empty() {
                     (line.clerks, self.is_counted) = (line.clerks - 1, false);
@@ -73,8 +84,9 @@ fn copy(error: &OutboxError) -> OutboxError {
 impl Outbox {
     pub(crate) async fn enqueue_in_company(&self, job: CheckedJob) -> Result<JobId> {
         let (caller, stored) = oneshot::channel();
+        self.bells.waiters.expect(job.args.uuid);
         let needs_clerk = {
-            let mut line = lock(&self.intake.0);
+            let mut line = lock(&self.intake.line);
             line.waiting.push((job, caller));
             // A second one on Postgres keeps a silent connection from holding up everyone.
             let needs_clerk = line.clerks < self.pool.writers().min(2);

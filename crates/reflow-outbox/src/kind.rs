@@ -93,9 +93,9 @@ pub(crate) struct Args {
     /// Whether other jobs may be waiting for this one to end.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub limited: bool,
-    /// Whether another job has started it, and is to hear of its end.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_child: bool,
+    /// River's id of the job that has started it, and is to hear of its end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent: Option<i64>,
     /// Whether it has another job's checkpoints before its first attempt.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_branch: bool,

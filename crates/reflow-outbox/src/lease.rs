@@ -20,10 +20,11 @@ use uuid::Uuid;
 use crate::bells::{Bells, FILE};
 use crate::codec::{millis, now};
 use crate::ending::{self, ENDING, Rest};
+use crate::pool::{Pool, Tx};
 use crate::quarantine::Blame;
 use crate::scribe::HELD;
-use crate::sql::{On, Pool, Tx, sql};
-use crate::ties::{self, Awaited, LINGER, TIED};
+use crate::sql::{On, sql};
+use crate::ties::{self, Awaited, TIED};
 
 pub(crate) const ENDED_BY: &str = "ended_by";
 pub(crate) const OUTCOME: &str = "outcome";
@@ -142,7 +143,7 @@ impl Lease {
 
     /// The patch for the metadata of a job that this attempt completes.
     pub(crate) fn completion(self, outcome: &Outcome) -> Value {
-        json!({ ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": null, CRASHES: 0, LEFT_AT: null, LEFT_BY: null, LINGER: null })
+        json!({ ENDED_BY: -self.token, OUTCOME: outcome.to_json(), "waiting": null, CRASHES: 0, LEFT_AT: null, LEFT_BY: null })
     }
 
     async fn end_in(self, tx: &mut Tx<'_>, next: &Next, outcome: &Outcome, by: Option<Leaver>) -> Result<()> {
@@ -226,7 +227,7 @@ impl Lease {
             .unzip();
         let metadata = json!({
             ENDED_BY: -self.token, OUTCOME: outcome, "waiting": waiting,
-            CRASHES: crashes, LEFT_AT: left_at, LEFT_BY: left_by, ENDING: ending, LINGER: linger,
+            CRASHES: crashes, LEFT_AT: left_at, LEFT_BY: left_by, ENDING: ending,
         });
         sql(format!(
             "UPDATE river_job SET state = '{state}', {time}, attempt = attempt - $2, metadata = {{patch metadata $3}}
@@ -240,10 +241,11 @@ impl Lease {
         if state == "available" {
             announce((&mut *tx).into(), &queue).await?;
         }
-        if let Some(status) = ending::final_status(state).filter(|_| is_tied) {
-            ties::report(tx, self.job, &status.to_string()).await?;
+        match ending::final_status(state) {
+            _ if !is_tied => Ok(()),
+            Some(status) => ties::report(tx, &[self.job], &status.to_string()).await,
+            None => ties::set_linger(tx, self.job, linger).await,
         }
-        Ok(())
     }
 
     /// Whether the attempt still has its job, which it then keeps until the transaction ends.

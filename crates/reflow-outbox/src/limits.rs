@@ -11,7 +11,8 @@ use sqlx::Result;
 
 use crate::codec::{check_name, duration, millis};
 use crate::error::OutboxError;
-use crate::sql::{Pool, Tx, sql};
+use crate::pool::{Pool, Tx};
+use crate::sql::sql;
 
 /// The number of the latest start under the key of `job`.
 const LATEST: &str = "coalesce((SELECT max(serial) FROM reflow_start WHERE limit_key = job.limit_key), 0)";

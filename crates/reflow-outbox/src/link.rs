@@ -15,7 +15,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{Connection, PgPool, Postgres, SqlitePool};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::sql::{Pool, Tx};
+use crate::pool::{Pool, Tx, either};
 
 /// How long Postgres may be silent in a statement.
 pub(crate) const SILENCE: Duration = Duration::from_secs(15);
@@ -126,7 +126,7 @@ impl Pool {
 
     /// Does not wait long for connections that are still out.
     pub(crate) async fn close(&self) {
-        let _ = crate::sql::either!(Self, self, pool => timeout(COURTESY, pool.close()).await);
+        let _ = either!(Self, self, pool => timeout(COURTESY, pool.close()).await);
     }
 }
 

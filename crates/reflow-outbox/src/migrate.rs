@@ -9,7 +9,8 @@ use tokio::time::timeout;
 use crate::bells::FILE;
 use crate::error::{OutboxError, Result};
 use crate::link::no_answer;
-use crate::sql::{Pool, Tx, sql};
+use crate::pool::{Pool, Tx};
+use crate::sql::sql;
 
 /// For SQLite and for Postgres. A schema's version is the number of these that it has had.
 ///

@@ -11,12 +11,13 @@ use sqlx::{ConnectOptions, Connection};
 use crate::batch::SMALL;
 use crate::bells::Bells;
 use crate::error::{OutboxError, Result};
+use crate::heartbeat::OnDemand;
 use crate::intake::Intake;
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
 use crate::link::bounded;
 use crate::migrate::migrate;
-use crate::sql::{InTransaction, Pool};
+use crate::pool::{InTransaction, Pool};
 
 /// Jobs in a database. Cheap to clone.
 #[derive(Clone)]
@@ -25,6 +26,7 @@ pub struct Outbox {
     pub(crate) river: riverqueue::Client,
     pub(crate) bells: Arc<Bells>,
     pub(crate) intake: Arc<Intake>,
+    pub(crate) heartbeat: Arc<OnDemand>,
 }
 
 impl Outbox {
@@ -74,7 +76,13 @@ impl Outbox {
         let pool = pool.into();
         migrate(&pool).await?;
         let bells = Bells::of(&pool).await?;
-        Ok(Self { river: pool.river().build().map_err(OutboxError::river)?, bells, intake: Arc::default(), pool })
+        Ok(Self {
+            river: pool.river().build().map_err(OutboxError::river)?,
+            bells,
+            intake: Arc::default(),
+            heartbeat: Arc::default(),
+            pool,
+        })
     }
 
     /// The pool, for transactions and tables of your own.

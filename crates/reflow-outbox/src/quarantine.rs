@@ -11,8 +11,9 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout_at};
 
 use crate::lease::Lease;
+use crate::pool::Pool;
 use crate::scribe::persist;
-use crate::sql::{Pool, sql};
+use crate::sql::sql;
 
 const SUSPECT_AFTER: i64 = 2;
 

@@ -9,7 +9,8 @@ use crate::error::{OutboxError, Result};
 use crate::job::{Job, JobId, Status};
 use crate::lease::{CANCEL_ASKED, LAPSED};
 use crate::outbox::Outbox;
-use crate::sql::{On, Pool, Sql, sql};
+use crate::pool::Pool;
+use crate::sql::{On, Sql, sql};
 use crate::ties::TIED;
 
 pub(crate) const JOBS: &str = "river_job JOIN reflow_job ON job = id";

@@ -12,7 +12,8 @@ use crate::codec::{check_name, duration, now};
 use crate::error::{OutboxError, Result};
 use crate::kind::{CheckedJob, NewJob};
 use crate::outbox::Outbox;
-use crate::sql::{Tx, sql};
+use crate::pool::Tx;
+use crate::sql::sql;
 
 /// Clocks are set, and machines sleep.
 const LONGEST_SLEEP: Duration = Duration::from_secs(30);

@@ -6,19 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::OptionFuture;
-use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::batch::{Desk, SMALL};
 use crate::entry::Sent;
 use crate::lease::Lease;
 use crate::link::Link;
-use crate::sql::{On, Pool, Sql, Tx, sql};
+use crate::pool::{Pool, Tx};
+use crate::sql::{On, Sql, sql};
 
 /// No row for an attempt that has lost its job. Otherwise it holds off a rescue until the commit.
 pub(crate) const HELD: &str =
     "FROM river_job {by_lease} WHERE id = $1 AND state = 'running' AND {millis attempted_at} = $2 {for_share}";
-pub(crate) const UPSERT: &str =
+const UPSERT: &str =
     "ON CONFLICT (job, slot) DO UPDATE SET turn = excluded.turn, entry = excluded.entry, signal = excluded.signal,
         saved_at = CASE reflow_checkpoint.turn WHEN excluded.turn THEN reflow_checkpoint.saved_at ELSE excluded.saved_at END";
 /// How long a write outlasts a database that is down. Giving up means running the step again.
@@ -74,15 +74,11 @@ struct Order {
     done: oneshot::Sender<Result<(), Unsaved>>,
 }
 
-/// A job to complete, with the patch for its metadata.
-type End = (Lease, Value, oneshot::Sender<Result<(), Unsaved>>);
-
 /// Its tasks end when the last clone is dropped.
 #[derive(Clone)]
 pub(crate) struct Scribe {
     pub pool: Pool,
     lanes: Arc<[mpsc::UnboundedSender<Order>]>,
-    ends: mpsc::UnboundedSender<End>,
 }
 
 impl Scribe {
@@ -92,16 +88,7 @@ impl Scribe {
             tokio::spawn(serve(pool.clone(), orders));
             sender
         };
-        let (ends, orders) = mpsc::unbounded_channel();
-        tokio::spawn(complete(pool.clone(), orders));
-        Self { pool: pool.clone(), lanes: (0..lanes.max(1)).map(lane).collect(), ends }
-    }
-
-    /// Completes a job whose writes are done, unless its attempt has lost it.
-    pub(crate) async fn complete(&self, lease: Lease, patch: Value) -> Result<(), Unsaved> {
-        let (done, outcome) = oneshot::channel();
-        let _ = self.ends.send((lease, patch, done));
-        outcome.await.unwrap_or(Err(Unsaved::Lost))
+        Self { pool: pool.clone(), lanes: (0..lanes.max(1)).map(lane).collect() }
     }
 
     /// Queues the write at once. The future ends when it and the job's earlier writes are done.
@@ -125,7 +112,7 @@ async fn serve(pool: Pool, mut orders: mpsc::UnboundedReceiver<Order>) {
         });
         let entries = plain.iter().flat_map(|order| order.write.entries.iter().map(|entry| (order.lease, entry)));
         let entries = Vec::from_iter(entries);
-        let held = if entries.is_empty() { Ok(HashSet::new()) } else { persist(|| desk.save(&entries)).await };
+        let held = if entries.is_empty() { Ok(HashSet::new()) } else { persist(|| save(&desk, &entries)).await };
         let held = held.map_err(Arc::new);
         for Order { lease, write, done } in plain {
             let _ = done.send(verdict(&held, |held| write.entries.is_empty() || held.contains(&lease.job)));
@@ -141,13 +128,26 @@ async fn serve(pool: Pool, mut orders: mpsc::UnboundedReceiver<Order>) {
     }
 }
 
-async fn complete(pool: Pool, mut orders: mpsc::UnboundedReceiver<End>) {
-    let mut desk = Desk::new(pool);
-    while let Some(batch) = desk.next(&mut orders).await {
-        let ends = Vec::from_iter(batch.iter().map(|(lease, patch, _)| (*lease, patch)));
-        let written = persist(|| desk.complete(&ends)).await.map_err(Arc::new);
-        batch.into_iter().for_each(|(.., done)| _ = done.send(verdict(&written, |_| true)));
-    }
+/// Stores entries, in order, and returns the jobs whose leases held. No job may come with two leases.
+async fn save(desk: &Desk, entries: &[(Lease, &Stored)]) -> sqlx::Result<HashSet<i64>> {
+    // A statement cannot write the same row twice, so the latest stays.
+    let mut rows = Vec::from_iter(entries.iter().rev());
+    rows.sort_by_key(|(lease, entry)| (lease.job, &entry.slot));
+    rows.dedup_by_key(|(lease, entry)| (lease.job, &entry.slot));
+    let save = sql(format!(
+        "INSERT INTO reflow_checkpoint (job, slot, turn, saved_at, entry, signal)
+         SELECT job, slot, turn, {{now}}, entry, signal FROM {{given}}
+         WHERE EXISTS (SELECT 1 FROM river_job {{by_lease}}
+            WHERE id = job AND {{millis attempted_at}} = token AND {{is running}} {{for_share}})
+         {UPSERT} RETURNING job"
+    ))
+    .column("job", rows.iter().map(|(lease, _)| lease.job))
+    .column("token", rows.iter().map(|(lease, _)| lease.token))
+    .column("slot", rows.iter().map(|(_, entry)| &*entry.slot))
+    .column("turn", rows.iter().map(|(_, entry)| entry.turn))
+    .column("entry", rows.iter().map(|(_, entry)| &*entry.json))
+    .column("signal", rows.iter().map(|(_, entry)| &*entry.signal));
+    Ok(desk.run(save).await?.into_iter().map(|(job,)| job).collect())
 }
 
 fn verdict<T>(written: &Result<T, Arc<sqlx::Error>>, held: impl Fn(&T) -> bool) -> Result<(), Unsaved> {

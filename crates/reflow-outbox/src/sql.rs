@@ -2,193 +2,14 @@
 
 use std::borrow::Cow;
 
-use riverqueue::database::{PostgresDatabase, PostgresReindexConfig};
+use serde::ser::{Serialize, Serializer};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{AssertSqlSafe, FromRow, PgPool, Postgres, Sqlite, SqlitePool, Transaction};
+use sqlx::{AssertSqlSafe, FromRow, PgPool, SqlitePool};
 
+use crate::dialect::{expand, given};
 use crate::link::{Borrowed, Link, bounded};
-
-/// What the dialects spell differently: name, SQLite, Postgres. A statement writes `{name a b}`.
-/// Times cross the boundary as milliseconds since 1970.
-const MACROS: &[(&str, &str, &str)] = &[
-    // SQL's own empty braces.
-    ("", "{}", "{}"),
-    (
-        "now",
-        "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
-        "CAST(floor(extract(epoch FROM statement_timestamp()) * 1000) AS BIGINT)",
-    ),
-    (
-        "millis",
-        "CAST(round(unixepoch(#0, 'subsec') * 1000) AS INTEGER)",
-        "CAST(floor(extract(epoch FROM #0) * 1000) AS BIGINT)",
-    ),
-    ("timestamp", "datetime('now', 'subsec')", "now()"),
-    ("timestamp_of", "datetime(#0 / 1000.0, 'unixepoch', 'subsec')", "to_timestamp(#0 / 1000.0)"),
-    ("patch", "jsonb_patch(#0, #1)", "#0 || CAST(#1 AS jsonb)"),
-    ("text", "json(#0)", "CAST(#0 AS TEXT)"),
-    ("without", "jsonb_remove(#0, '$.' || #1)", "#0 - #1"),
-    (
-        "in",
-        "IN (SELECT value FROM json_each(#0))",
-        "IN (SELECT CAST(value AS BIGINT) FROM json_array_elements_text(CAST(#0 AS json)))",
-    ),
-    ("among", "IN (SELECT id FROM #0)", "= ANY(ARRAY(SELECT id FROM #0))"),
-    // Followed by a query and `))`.
-    ("one_of", "IN (SELECT * FROM (", "= ANY(ARRAY("),
-    ("list", "jsonb_array(#0)", "ARRAY[#0]"),
-    // A SQLite transaction of ours holds the database's only write lock from its start.
-    ("for_update", "", "FOR NO KEY UPDATE OF river_job"),
-    ("by_lease", "INDEXED BY reflow_held", ""),
-    ("or_skip", "", "SKIP LOCKED"),
-    ("for_share", "", "FOR SHARE OF river_job"),
-    // These two keep a statement to one of our partial indexes.
-    ("by", "INDEXED BY #0", ""),
-    ("is", "state = '#0'", "(state = '#0') IS TRUE"),
-    // No later than the `{timestamp}` of any statement that follows in the transaction.
-    (
-        "began",
-        "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
-        "CAST(floor(extract(epoch FROM now()) * 1000) AS BIGINT)",
-    ),
-    // A table whose one column `r` is a JSON array, and ways to read its elements.
-    ("rows", "(SELECT value AS r FROM json_each(#0)) AS given", "jsonb_array_elements(CAST(#0 AS jsonb)) AS given (r)"),
-    ("int", "(r ->> #0)", "CAST(r ->> #0 AS BIGINT)"),
-    ("json", "jsonb(r -> #0)", "r -> #0"),
-    ("bytes", "unhex(r ->> #0)", "decode(r ->> #0, 'hex')"),
-    ("state", "r ->> #0", "CAST(r ->> #0 AS river_job_state)"),
-    (
-        "in_millis",
-        "datetime(unixepoch('subsec') + (r ->> #0) / 1000.0, 'unixepoch', 'subsec')",
-        "CASE r ->> #0 WHEN '0' THEN now() ELSE statement_timestamp() + CAST(r ->> #0 AS BIGINT) * INTERVAL '1 ms' END",
-    ),
-    // River's unique index, and the states in which a key counts.
-    (
-        "unique_key",
-        "",
-        "(unique_key) WHERE unique_key IS NOT NULL AND unique_states IS NOT NULL
-            AND river_job_state_in_bitmask(unique_states, state)",
-    ),
-    ("every_state", "255", "B'11111111'"),
-];
-
-/// A pool of connections to either database.
-#[derive(Clone, Debug)]
-pub enum Pool {
-    /// A SQLite file.
-    Sqlite(SqlitePool),
-    /// A Postgres server.
-    Postgres(PgPool),
-}
-
-impl From<SqlitePool> for Pool {
-    fn from(pool: SqlitePool) -> Self {
-        Self::Sqlite(pool)
-    }
-}
-
-impl From<PgPool> for Pool {
-    fn from(pool: PgPool) -> Self {
-        Self::Postgres(pool)
-    }
-}
-
-/// Evaluates `$body` with `$inner` bound to the content of either variant of `$type`.
-macro_rules! either {
-    ($type:ident, $value:expr, $inner:ident => $body:expr) => {
-        match $value {
-            $type::Sqlite($inner) => $body,
-            $type::Postgres($inner) => $body,
-        }
-    };
-}
-pub(crate) use either;
-
-impl Pool {
-    /// A pool with the same settings and hooks, which this one's users cannot exhaust.
-    pub(crate) fn sibling(&self, size: u32) -> Self {
-        match self {
-            Self::Sqlite(pool) => {
-                // River's statements each open several small temporary tables.
-                let file = (*pool.connect_options()).clone().pragma("temp_store", "MEMORY");
-                let options = pool.options().clone().test_before_acquire(false);
-                options.min_connections(0).max_connections(size).connect_lazy_with(file).into()
-            }
-            Self::Postgres(pool) => {
-                let server = (*pool.connect_options()).clone();
-                pool.options().clone().min_connections(0).max_connections(size).connect_lazy_with(server).into()
-            }
-        }
-    }
-
-    /// How many writers can make progress at once.
-    pub(crate) fn writers(&self) -> u32 {
-        match self {
-            Self::Sqlite(_) => 1,
-            Self::Postgres(pool) => pool.options().get_max_connections().max(4),
-        }
-    }
-
-    pub(crate) fn river(&self) -> riverqueue::ClientBuilder {
-        let river = match self {
-            Self::Sqlite(pool) => riverqueue::Client::builder(pool),
-            Self::Postgres(pool) => {
-                riverqueue::Client::builder(PostgresDatabase::new(pool.clone()).with_reindex(reindex()))
-            }
-        };
-        river.fetch_cooldown(riverqueue::FETCH_COOLDOWN_MIN)
-    }
-}
-
-/// River's daily rebuild, without the indexes that our schema drops.
-fn reindex() -> PostgresReindexConfig {
-    let all = PostgresReindexConfig::default();
-    let dropped = ["river_job_args_index", "river_job_metadata_index"];
-    all.clone().with_index_names(all.index_names().iter().filter(|name| !dropped.contains(&name.as_str())))
-}
-
-/// A transaction of our own.
-pub(crate) enum Tx<'c> {
-    Sqlite(Transaction<'c, Sqlite>),
-    Postgres(Transaction<'c, Postgres>),
-}
-
-impl Tx<'_> {
-    pub(crate) async fn commit(self) -> sqlx::Result<()> {
-        match self {
-            Self::Sqlite(tx) => tx.commit().await,
-            Self::Postgres(tx) => bounded(tx.commit()).await?,
-        }
-    }
-}
-
-/// A borrowed sqlx transaction on either database. Pass `&mut tx` wherever one is asked for.
-#[derive(Debug)]
-pub enum InTransaction<'a, 'c> {
-    /// A transaction on SQLite.
-    Sqlite(&'a mut Transaction<'c, Sqlite>),
-    /// A transaction on Postgres.
-    Postgres(&'a mut Transaction<'c, Postgres>),
-}
-
-impl<'a, 'c> From<&'a mut Transaction<'c, Sqlite>> for InTransaction<'a, 'c> {
-    fn from(tx: &'a mut Transaction<'c, Sqlite>) -> Self {
-        Self::Sqlite(tx)
-    }
-}
-
-impl<'a, 'c> From<&'a mut Transaction<'c, Postgres>> for InTransaction<'a, 'c> {
-    fn from(tx: &'a mut Transaction<'c, Postgres>) -> Self {
-        Self::Postgres(tx)
-    }
-}
-
-impl<'a, 'c> From<&'a mut Tx<'c>> for InTransaction<'a, 'c> {
-    fn from(tx: &'a mut Tx<'c>) -> Self {
-        either!(Tx, tx, tx => tx.into())
-    }
-}
+use crate::pool::{InTransaction, Pool, Tx};
 
 /// Where a statement runs.
 pub(crate) enum On<'a> {
@@ -246,36 +67,68 @@ impl<'a> From<&'a mut InTransaction<'_, '_>> for On<'a> {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize)]
+#[serde(untagged)]
 enum Arg<'a> {
     Int(i64),
     Text(Cow<'a, str>),
 }
 
-/// A statement with `$1`-style parameters and [`MACROS`]. Values are only ever bound.
+#[derive(Clone)]
+pub(crate) enum Column<'a> {
+    Ints(Vec<i64>),
+    Texts(Vec<&'a str>),
+}
+
+impl FromIterator<i64> for Column<'_> {
+    fn from_iter<I: IntoIterator<Item = i64>>(numbers: I) -> Self {
+        Self::Ints(Vec::from_iter(numbers))
+    }
+}
+
+impl<'a> FromIterator<&'a str> for Column<'a> {
+    fn from_iter<I: IntoIterator<Item = &'a str>>(texts: I) -> Self {
+        Self::Texts(Vec::from_iter(texts))
+    }
+}
+
+/// One row of a table.
+struct Across<'a>(&'a [(&'static str, Column<'a>)], usize);
+
+impl Serialize for Across<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(|(_, column)| match column {
+            Column::Ints(numbers) => Arg::Int(numbers[self.1]),
+            Column::Texts(texts) => Arg::Text(texts[self.1].into()),
+        }))
+    }
+}
+
+/// A statement with `$1`-style parameters and the macros of dialect.rs. Values are only ever bound.
 #[derive(Clone)]
 pub(crate) struct Sql<'a> {
     template: Cow<'static, str>,
     args: Vec<Arg<'a>>,
+    table: Vec<(&'static str, Column<'a>)>,
 }
 
 pub(crate) fn sql<'a>(template: impl Into<Cow<'static, str>>) -> Sql<'a> {
-    Sql { template: template.into(), args: Vec::new() }
+    Sql { template: template.into(), args: Vec::new(), table: Vec::new() }
 }
 
 /// Builds `$statement` with `$build` for the database of `$on`, and awaits its `$method`.
 macro_rules! run {
     ($statement:ident, $on:ident, $build:path, $method:ident, $then:expr) => {
         match $on.into() {
-            On::SqlitePool(pool) => run!(@ $statement, true, $build).$method(pool).await.map($then),
-            On::Sqlite(connection) => run!(@ $statement, true, $build).$method(connection).await.map($then),
-            On::Postgres(connection) => bounded(run!(@ $statement, false, $build).$method(connection)).await?.map($then),
+            On::SqlitePool(pool) => run!(sqlite $statement, $build).$method(pool).await.map($then),
+            On::Sqlite(connection) => run!(sqlite $statement, $build).$method(connection).await.map($then),
+            On::Postgres(connection) => bounded(run!(postgres $statement, $build).$method(connection)).await?.map($then),
             On::PgPool(pool) => {
                 // A read that got no answer can safely be asked again, on another connection.
                 let mut may_repeat = $statement.template.starts_with("SELECT");
                 loop {
                     let mut borrowed = Borrowed::from(pool).await?;
-                    match bounded(run!(@ $statement, false, $build).$method(&mut *borrowed.connection)).await {
+                    match bounded(run!(postgres $statement, $build).$method(&mut *borrowed.connection)).await {
                         Err(_) if may_repeat => may_repeat = false,
                         answer => break answer?.map($then),
                     }
@@ -283,8 +136,17 @@ macro_rules! run {
             }
         }
     };
+    (sqlite $statement:ident, $build:path) => {
+        $statement.table_as_json().into_iter().fold(run!(@ $statement, true, $build), |query, rows| query.bind(rows))
+    };
+    (postgres $statement:ident, $build:path) => {
+        $statement.table.iter().fold(run!(@ $statement, false, $build), |query, (_, column)| match column {
+            Column::Ints(numbers) => query.bind(numbers),
+            Column::Texts(texts) => query.bind(texts),
+        })
+    };
     (@ $statement:ident, $sqlite:literal, $build:path) => {{
-        let query = $build(AssertSqlSafe(expand(&$statement.template, $sqlite)));
+        let query = $build(AssertSqlSafe($statement.spell($sqlite)));
         $statement.args.iter().fold(query, |query, arg| match arg {
             Arg::Int(number) => query.bind(number),
             Arg::Text(text) => query.bind(&**text),
@@ -312,8 +174,33 @@ impl<'a> Sql<'a> {
     }
 
     /// Binds the table that `{rows $n}` reads. Each row is a tuple or an array.
-    pub(crate) fn rows(self, rows: impl IntoIterator<Item: serde::Serialize>) -> Self {
-        self.text(serde_json::to_string(&Vec::from_iter(rows)).expect("text, numbers and JSON always serialise"))
+    pub(crate) fn rows(self, rows: impl IntoIterator<Item: Serialize>) -> Self {
+        self.text(json_array(rows))
+    }
+
+    /// Adds a column to the table that `{given}` reads. Unlike `rows`, it has Postgres parse no JSON.
+    pub(crate) fn column<T>(mut self, name: &'static str, values: impl IntoIterator<Item = T>) -> Self
+    where
+        Column<'a>: FromIterator<T>,
+    {
+        self.table.push((name, values.into_iter().collect()));
+        self
+    }
+
+    fn table_as_json(&self) -> Option<String> {
+        let rows = match &self.table.first()?.1 {
+            Column::Ints(numbers) => numbers.len(),
+            Column::Texts(texts) => texts.len(),
+        };
+        Some(json_array((0..rows).map(|row| Across(&self.table, row))))
+    }
+
+    fn spell(&self, sqlite: bool) -> String {
+        if self.table.is_empty() {
+            return expand(&self.template, sqlite);
+        }
+        let table = given(self.table.iter().map(|(name, _)| *name), self.args.len() + 1, sqlite);
+        expand(&self.template.replace("{given}", &table), sqlite)
     }
 
     /// Returns whether any row changed.
@@ -330,32 +217,6 @@ impl<'a> Sql<'a> {
     }
 }
 
-fn expand(template: &str, sqlite: bool) -> String {
-    let mut parts = template.split(['{', '}']);
-    let mut text = String::with_capacity(2 * template.len());
-    while let Some(plain) = parts.next() {
-        text.push_str(plain);
-        let Some(call) = parts.next() else { break };
-        let mut words = call.split(' ');
-        let name = words.next();
-        let (_, for_sqlite, for_postgres) = (MACROS.iter())
-            .find(|(known, ..)| name == Some(known))
-            .expect("statements are ours, and use only known macros");
-        let body = if sqlite { for_sqlite } else { for_postgres }.to_string();
-        let holes = ["#0", "#1"].into_iter().zip(words);
-        text.push_str(&holes.fold(body, |body, (hole, word)| body.replace(hole, word)));
-    }
-    text
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn river_rebuilds_no_index_that_the_schema_drops() {
-        let schema = include_str!("../migrations/postgres/001.sql");
-        let dropped = schema.lines().find(|line| line.starts_with("DROP INDEX")).unwrap();
-        let config = super::reindex();
-        assert!(config.index_names().iter().any(|name| name == "river_job_prioritized_fetching_index"));
-        assert!(config.index_names().iter().all(|name| !dropped.contains(name)), "{config:?}");
-    }
+fn json_array(items: impl IntoIterator<Item: Serialize>) -> String {
+    serde_json::to_string(&Vec::from_iter(items)).expect("text, numbers and JSON always serialise")
 }

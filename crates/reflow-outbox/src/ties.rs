@@ -14,16 +14,15 @@ use crate::job::{JobId, Status};
 use crate::kind::CheckedJob;
 use crate::lease::{Outcome, announce};
 use crate::outbox::Outbox;
+use crate::pool::Tx;
 use crate::query::Glance;
-use crate::sql::{On, Tx, sql};
+use crate::sql::{On, Sql, sql};
 use crate::undo::Effect;
 
 /// Whether the job in `river_job` has children or undos, or is a child.
 pub(crate) const TIED: &str = "(EXISTS (SELECT 1 FROM reflow_undo u WHERE u.job = river_job.id)
     OR EXISTS (SELECT 1 FROM reflow_child WHERE parent = river_job.id)
-    OR EXISTS (SELECT 1 FROM reflow_child JOIN reflow_job own ON child = own.uuid WHERE own.job = river_job.id))";
-/// On a job that waits for children: for how many milliseconds the end of one may wait for the others.
-pub(crate) const LINGER: &str = "linger";
+    OR EXISTS (SELECT 1 FROM reflow_child WHERE child = (SELECT own.uuid FROM reflow_job own WHERE own.job = river_job.id)))";
 
 /// A job to start.
 pub(crate) struct Tie {
@@ -37,15 +36,12 @@ pub(crate) struct Tie {
 impl Outbox {
     pub(crate) async fn start_tied(&self, tx: &mut Tx<'_>, parent: i64, ties: &[Tie]) -> Result<()> {
         let mut jobs = Vec::from_iter(ties.iter().map(|tie| tie.job.clone()));
-        jobs.iter_mut().for_each(|job| job.args.is_child = true);
+        jobs.iter_mut().for_each(|job| job.args.parent = Some(parent));
         let ids = self.insert((&mut *tx).into(), jobs).await?;
-        for (Tie { ticket, slot, path, undo, .. }, id) in ties.iter().zip(ids) {
-            let insert = sql(
-                "INSERT INTO reflow_child (parent, ticket, child, slot, path, undo) VALUES ($1, $2, $3, $4, $5, $6)",
-            );
-            let insert = insert.int(parent).text(&**ticket).text(id.to_string()).text(&**slot);
-            insert.text(&**path).text(*undo).execute(&mut *tx).await?;
-        }
+        let insert = sql("INSERT INTO reflow_child (parent, ticket, child, slot, path, undo)
+             SELECT $1, r ->> 0, r ->> 1, r ->> 2, r ->> 3, r ->> 4 FROM {rows $2}");
+        let rows = ties.iter().zip(ids).map(|(tie, id)| (&tie.ticket, id, &tie.slot, &tie.path, tie.undo));
+        insert.int(parent).rows(rows).execute(tx).await?;
         Ok(())
     }
 
@@ -60,7 +56,7 @@ impl Outbox {
             let action = "be deleted before it is cancelled: it has children running, or steps to undo";
             return Err(OutboxError::WrongStatus { id, status, action });
         }
-        report(&mut tx, job, "deleted").await?;
+        report(&mut tx, &[job], "deleted").await?;
         sql("DELETE FROM river_job WHERE id = $1").int(job).execute(&mut tx).await?;
         Ok(tx.commit().await?)
     }
@@ -89,47 +85,64 @@ pub(crate) async fn open_children(on: impl Into<On<'_>>, parent: i64) -> Result<
     Ok(open.int(parent).all(on).await?)
 }
 
-/// Tells the parent of a locked job, if it has one, that the job has ended with this status. Once
-/// it has completed, its parent hears no more.
-pub(crate) async fn report(tx: &mut Tx<'_>, job: i64, status: &str) -> sqlx::Result<()> {
-    let tie = sql("SELECT parent, ticket, slot, path, undo FROM reflow_child JOIN reflow_job ON child = uuid
-         WHERE job = $1 AND status <> 'completed'");
-    let tie: Option<(i64, String, String, String, String)> = tie.int(job).first(&mut *tx).await?;
-    let Some((parent, ticket, slot, path, undo)) = tie else { return Ok(()) };
-    let lock = sql(format!(
-        "SELECT queue, CAST(metadata ->> '{LINGER}' AS BIGINT) FROM river_job WHERE id = $1 {{for_update}}"
-    ));
-    let Some((queue, linger)) = lock.int(parent).first::<(String, Option<i64>)>(&mut *tx).await? else { return Ok(()) };
+/// Tells the parent of locked siblings, if they have one, that they have ended with this status. Once
+/// a child has completed, its parent hears no more of it.
+pub(crate) async fn report(tx: &mut Tx<'_>, jobs: &[i64], status: &str) -> sqlx::Result<()> {
+    let Some(first) = jobs.first() else { return Ok(()) };
+    let lock = sql("SELECT id FROM river_job WHERE id =
+        (SELECT parent FROM reflow_child WHERE child = (SELECT uuid FROM reflow_job WHERE job = $1)) {for_update}");
+    let Some((parent,)) = lock.int(*first).first(&mut *tx).await? else { return Ok(()) };
 
-    let end = sql(
-        "UPDATE reflow_child SET status = $3, outcome = (SELECT metadata ->> 'outcome' FROM river_job WHERE id = $4)
-         WHERE parent = $1 AND ticket = $2",
-    );
-    end.int(parent).text(&*ticket).text(status).int(job).execute(&mut *tx).await?;
-    if status == "completed" && !undo.is_empty() {
-        let outcome = sql("SELECT outcome FROM reflow_child WHERE parent = $1 AND ticket = $2");
-        let (outcome,): (String,) = outcome.int(parent).text(&*ticket).first(&mut *tx).await?.unwrap_or_default();
+    let end = sql("UPDATE reflow_child SET status = $1, outcome = (SELECT metadata ->> 'outcome' FROM river_job
+            WHERE id = (SELECT job FROM reflow_job WHERE uuid = child))
+         WHERE child {one_of} SELECT (SELECT uuid FROM reflow_job WHERE job = ended) FROM {given})) AND status <> 'completed'
+         RETURNING ticket, slot, path, undo, CASE WHEN status = 'completed' AND undo <> '' THEN outcome END");
+    let ended: Vec<(String, String, String, String, Option<String>)> =
+        end.text(status).column("ended", jobs.iter().copied()).all(&mut *tx).await?;
+    if ended.is_empty() {
+        return Ok(());
+    }
+    for (key, slot, path, undo, outcome) in ended {
+        let Some(outcome) = outcome else { continue };
         let outcome: Outcome = serde_json::from_str(&outcome).map_err(std::io::Error::from)?;
         let output = outcome.envelope.map(|output| output.get().to_owned()).unwrap_or_default();
-        Effect { job: parent, key: ticket, slot, path }.note("child".into(), &undo, output).execute(&mut *tx).await?;
+        Effect { job: parent, key, slot, path }.note("child".into(), &undo, output).execute(&mut *tx).await?;
     }
+    wake(tx, parent, status != "completed").await
+}
 
-    let Some(linger) = linger else { return Ok(()) };
+/// Sets when a locked parent is to run, now that a child has ended. Its row in `river_job` holds a trace
+/// as long as its family is large, and so is read only for the first end and for an urgent one.
+async fn wake(tx: &mut Tx<'_>, parent: i64, has_failed: bool) -> sqlx::Result<()> {
     // The first failure most likely ends the parent, and with it the work of the other children.
-    let others = sql("SELECT EXISTS (SELECT 1 FROM reflow_child WHERE parent = $1 AND status = ''),
-            (SELECT count(*) FROM (SELECT 1 FROM reflow_child
-                WHERE parent = $1 AND status IN ('dead', 'cancelled', 'deleted') LIMIT 2) failed)");
-    let (has_open, failed): (bool, i64) = others.int(parent).first(&mut *tx).await?.unwrap_or_default();
-    let is_urgent = !has_open || (status != "completed" && failed == 1);
-    let due = if is_urgent { "{timestamp}".into() } else { format!("{{timestamp_of {}}}", now() + linger) };
+    let select =
+        sql("SELECT linger, (SELECT min(status) FROM reflow_child WHERE parent = $1) <> '' OR CASE WHEN $2 = 1
+            THEN (SELECT count(*) = 1 FROM (SELECT 1 FROM reflow_child
+                WHERE parent = $1 AND status IN ('dead', 'cancelled', 'deleted') LIMIT 2) failed) ELSE FALSE END
+         FROM reflow_job WHERE job = $1");
+    let due = match select.int(parent).int(has_failed.into()).first::<(Option<i64>, bool)>(&mut *tx).await? {
+        Some((Some(_), true)) => None,
+        Some((Some(linger @ 1..), false)) => Some(now() + linger),
+        _ => return Ok(()),
+    };
+    let time = if due.is_some() { "{timestamp_of $2}" } else { "{timestamp}" };
     let wake = sql(format!(
-        "UPDATE river_job SET state = 'available', scheduled_at = {due}
-         WHERE id = $1 AND (state = 'pending' OR (state IN ('available', 'scheduled') AND scheduled_at > {due}))"
+        "UPDATE river_job SET state = 'available', scheduled_at = {time}
+         WHERE id = $1 AND (state = 'pending' OR (state IN ('available', 'scheduled') AND scheduled_at > {time}))
+         RETURNING queue"
     ));
-    if wake.int(parent).execute(&mut *tx).await? && is_urgent {
-        announce(tx.into(), &queue).await?;
+    match (due.into_iter().fold(wake.int(parent), Sql::int).first::<(String,)>(&mut *tx).await?, due) {
+        (_, Some(_)) => set_linger(tx, parent, Some(0)).await,
+        (Some((queue,)), None) => announce(tx.into(), &queue).await,
+        (None, None) => Ok(()),
     }
-    Ok(())
+}
+
+/// For how many milliseconds the end of a locked job's child may wait for the others: 0 if one is waiting
+/// already, and `None` if the job does not wait for children.
+pub(crate) async fn set_linger(tx: &mut Tx<'_>, job: i64, linger: Option<i64>) -> sqlx::Result<()> {
+    let set = sql("UPDATE reflow_job SET linger = nullif($2, -1) WHERE job = $1");
+    set.int(job).int(linger.unwrap_or(-1)).execute(tx).await.map(drop)
 }
 
 /// A locked job is being sent again. Its parent waits for it anew, and its own children that have

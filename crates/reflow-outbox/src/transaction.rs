@@ -18,8 +18,9 @@ use crate::job::JobId;
 use crate::journal::{Journal, State};
 use crate::kind::NewJob;
 use crate::outbox::Outbox;
+use crate::pool::{Pool, Tx};
 use crate::scribe::{Unsaved, Write};
-use crate::sql::{Pool, Tx, sql};
+use crate::sql::sql;
 
 /// A [`durable`] step whose node gets a [`Transaction`] on the outbox's database beside its input.
 /// The checkpoint commits in that transaction, so the node's SQL takes effect exactly once. If the

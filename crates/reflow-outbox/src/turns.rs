@@ -31,7 +31,6 @@ pub(crate) struct Turn<'a> {
     pub slots: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Taken {
     pub jobs: Vec<Claimed>,
     /// When another look may find more, even if nothing else happens.

@@ -8,8 +8,9 @@ use crate::error::{OutboxError, Result};
 use crate::job::JobId;
 use crate::lease::Outcome;
 use crate::outbox::Outbox;
+use crate::pool::Tx;
 use crate::query::Glance;
-use crate::sql::{On, Tx, sql};
+use crate::sql::{On, sql};
 
 /// Something that a job has done, or begun, and that has an undo. From [`Outbox::undos`].
 #[derive(Clone, Debug)]

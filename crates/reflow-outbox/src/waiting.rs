@@ -16,9 +16,10 @@ use crate::job::{JobId, Status};
 use crate::key::Keyed;
 use crate::lease::announce;
 use crate::outbox::Outbox;
+use crate::pool::InTransaction;
 use crate::query::Glance;
 use crate::signal::Signal;
-use crate::sql::{InTransaction, Sql, sql};
+use crate::sql::{Sql, sql};
 
 /// A wait of a job that no signal has been sent to yet. From [`Outbox::waits`].
 #[derive(Clone)]

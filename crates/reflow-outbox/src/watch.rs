@@ -18,8 +18,9 @@ use crate::error::Result;
 use crate::job::{Job, JobId};
 use crate::link::{SILENCE, bounded};
 use crate::outbox::Outbox;
+use crate::pool::Pool;
 use crate::query::{JOBS, status};
-use crate::sql::{Pool, sql};
+use crate::sql::sql;
 
 /// The task rests for this many times as long as it took to ask, up to [`LONGEST_REST`].
 const REST: u32 = 50;
@@ -42,6 +43,10 @@ struct State {
     /// Those that may have ended.
     unread: HashSet<JobId>,
     unasked: Vec<JobId>,
+    /// While Postgres tells of every end: the jobs that were enqueued here in this round, and have not ended.
+    fresh: Option<HashSet<JobId>>,
+    /// Whether anyone has begun to wait in this round.
+    is_used: bool,
     is_watched: bool,
 }
 
@@ -50,9 +55,20 @@ impl Waiters {
         lock(&self.state).jobs.contains_key(&id)
     }
 
+    /// A job is about to be stored, so a caller that soon waits for it need not ask whether it has ended.
+    pub(crate) fn expect(&self, id: JobId) {
+        lock(&self.state).fresh.iter_mut().for_each(|fresh| _ = fresh.insert(id));
+    }
+
+    /// The job's callers so far, for whoever is about to know how it has ended.
+    pub(crate) fn take(&self, id: JobId) -> Option<watch::Sender<Option<Job>>> {
+        lock(&self.state).jobs.remove(&id)
+    }
+
     /// Has the job read for its callers.
     pub(crate) fn wake(&self, id: JobId) {
         let mut state = lock(&self.state);
+        state.fresh.iter_mut().for_each(|fresh| _ = fresh.remove(&id));
         if state.jobs.contains_key(&id) && state.unread.insert(id) {
             self.nudge.notify_one();
         }
@@ -64,7 +80,7 @@ impl Waiters {
         for ids in unread.chunks(100) {
             // Taken first, so that one who comes later is not given what was read before it came.
             let mut callers = HashMap::new();
-            callers.extend(ids.iter().filter_map(|id| lock(&self.state).jobs.remove_entry(id)));
+            callers.extend(ids.iter().filter_map(|id| Some((*id, self.take(*id)?))));
             for job in Outbox::jobs(pool, ids).await? {
                 if let Some(callers) = callers.remove(&job.id) {
                     callers.send_replace(Some(job));
@@ -79,6 +95,7 @@ impl Waiters {
         let mut state = lock(&self.state);
         state.jobs.retain(|_, callers| !callers.is_closed());
         state.unasked.clear();
+        state.fresh.iter_mut().for_each(HashSet::clear);
         state.jobs.keys().copied().collect()
     }
 
@@ -117,6 +134,7 @@ impl Watcher {
                 if let Err(error) = self.listen().await {
                     tracing::warn!(%error, "the ends of jobs could not be listened for");
                 }
+                lock(&self.bells.waiters.state).fresh = None;
                 sleep(LONGEST_REST).await;
             }
         };
@@ -136,15 +154,14 @@ impl Watcher {
         let shortest = Duration::from_millis(if let Pool::Sqlite(_) = self.pool { 25 } else { 1000 });
         let mut rest = shortest;
         loop {
-            let (due, mut is_idle) = (Instant::now() + rest, true);
+            let due = Instant::now() + rest;
             while Instant::now() < due && timeout_at(due, waiters.nudge.notified()).await.is_ok() {
                 waiters.read(&self.pool).await?;
                 let unasked = std::mem::take(&mut lock(&waiters.state).unasked);
                 waiters.ask(&self.pool, &unasked).await?;
-                is_idle = false;
             }
             let (all, began) = (waiters.awaited(), Instant::now());
-            if is_idle && all.is_empty() {
+            if !std::mem::take(&mut lock(&waiters.state).is_used) && all.is_empty() {
                 return Ok(());
             }
             waiters.ask(&self.pool, &all).await?;
@@ -161,6 +178,7 @@ impl Watcher {
             bounded(sqlx::query("SELECT pg_advisory_lock_shared(hashtext('reflow_ended'))").execute(&mut listener))
                 .await??;
             // Nobody was listening until now.
+            lock(&waiters.state).fresh = Some(HashSet::new());
             waiters.ask(&self.pool, &waiters.awaited()).await?;
             loop {
                 match timeout(SILENCE, listener.try_recv()).await {
@@ -195,10 +213,13 @@ impl Outbox {
         let waiters = &self.bells.waiters;
         let (end, is_watched) = {
             let mut state = lock(&waiters.state);
-            state.unasked.push(id);
+            if !state.fresh.as_mut().is_some_and(|fresh| fresh.remove(&id)) {
+                state.unasked.push(id);
+                waiters.nudge.notify_one();
+            }
+            state.is_used = true;
             (state.jobs.entry(id).or_default().subscribe(), std::mem::replace(&mut state.is_watched, true))
         };
-        waiters.nudge.notify_one();
         if !is_watched {
             tokio::spawn(Watcher { bells: self.bells.clone(), pool: self.pool.clone() }.watch());
         }

@@ -10,22 +10,22 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::admin::remove_expired;
 use crate::attempt::{Claim, Runner};
+use crate::chores::clean;
+use crate::completion::Completer;
 use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
-use crate::fetch::{Fetcher, POLL, lease};
+use crate::fetch::{Fetcher, lease};
 use crate::heartbeat::Heartbeat;
 use crate::kind::{Args, DEFAULT_QUEUE, NewJob, check_queue};
 use crate::lease::{CRASHES, ENDED_BY, Leaver, Next, OUTCOME};
-use crate::limits::forget_old_starts;
 use crate::link::{SILENCE, no_answer};
 use crate::outbox::Outbox;
+use crate::pool::Pool;
 use crate::quarantine::Quarantine;
 use crate::router::Router;
 use crate::schedule::Schedule;
 use crate::scribe::Scribe;
-use crate::sql::Pool;
 
 /// How long River may take to start or to stop: time enough to get over one silent connection.
 const PATIENCE: Duration = SILENCE.saturating_mul(2);
@@ -133,11 +133,13 @@ impl WorkerOptions {
         let [pool, rivers_pool] = pools(&outbox.pool);
         let (leaver, stopping) = (Leaver::new(leave_for), CancellationToken::new());
         let fetcher = Fetcher::new(pool.clone(), leaver, &outbox.bells, queues);
+        let heartbeat = Heartbeat::start(&pool, true)?;
         let runner = Runner {
             router,
             outbox: outbox.for_steps(&pool),
-            heartbeat: Heartbeat::start(&pool, true)?,
             scribe: Scribe::start(&pool, outbox.pool.writers().div_ceil(5)),
+            completer: Completer::start(&pool, &heartbeat),
+            heartbeat,
             quarantine: Quarantine::default(),
             leaver: Some(leaver),
             fetcher: Some(fetcher.clone()),
@@ -186,18 +188,6 @@ fn maintenance() -> MaintenanceConfig {
         .with_discarded_job_retention(Retention::Keep)
 }
 
-async fn clean(pool: Pool, retention: Duration) {
-    loop {
-        if let Err(error) = remove_expired(&pool, retention).await {
-            tracing::warn!(%error, "finished jobs could not be removed");
-        }
-        if let Err(error) = forget_old_starts(&pool).await {
-            tracing::warn!(%error, "the starts that rates no longer count could not be removed");
-        }
-        tokio::time::sleep(retention.clamp(POLL, Duration::from_secs(60))).await;
-    }
-}
-
 impl riverqueue::Worker<Args> for Runner {
     type Error = riverqueue::BoxError;
 
@@ -212,9 +202,9 @@ impl riverqueue::Worker<Args> for Runner {
         let (lease, _slot) = (lease(&row), self.fetcher.as_ref().and_then(|fetcher| fetcher.slot(&row)));
         let first = !row.metadata.contains_key(ENDED_BY);
         let crashes = row.metadata.get(CRASHES).ok().flatten().unwrap_or(0);
-        let (id, limited_in) = (args.uuid, args.limited.then(|| row.queue.clone()));
+        let (id, queue) = (args.uuid, row.queue.clone());
         let is_ending = row.metadata.get::<Option<String>>(ENDING).ok().flatten().flatten().is_some();
-        let is_child = args.is_child;
+        let is_in_the_way = args.limited || args.parent.is_some();
         let claim = Claim { lease, args, attempt: row.attempt.unsigned_abs(), first, crashes, is_ending };
         drop(row);
         let ended = self.attempt(claim, river.cancellation_token()).await;
@@ -223,8 +213,8 @@ impl riverqueue::Worker<Args> for Runner {
         // earlier attempt could displace this one. A first attempt has no such rival. They also
         // take 10 ms to gather, which is too long if a caller or another job is waiting.
         // Nor would they tell a parent.
-        let is_urgent = limited_in.is_some() || self.outbox.bells.waiters.has(id);
-        if first && !is_urgent && !is_child && matches!(ended.next, Next::Complete) {
+        let may_give_work = is_in_the_way || !matches!(ended.next, Next::Complete);
+        if first && !may_give_work && !self.outbox.bells.waiters.has(id) {
             river.metadata_set(OUTCOME, ended.outcome.to_json())?;
             river.metadata_set(ENDED_BY, lease.token)?;
             return Ok(WorkOutcome::Complete);
@@ -232,7 +222,9 @@ impl riverqueue::Worker<Args> for Runner {
         if let Err(error) = ended.record().await {
             tracing::warn!(%error, "an attempt's end could not be recorded; its lease will lapse");
         }
-        limited_in.inspect(|queue| self.outbox.bells.ring(queue));
+        if may_give_work {
+            self.outbox.bells.ring(&queue);
+        }
         Ok(WorkOutcome::Snooze(Duration::ZERO))
     }
 }

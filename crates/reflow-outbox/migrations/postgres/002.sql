@@ -5,6 +5,9 @@ ALTER TABLE reflow_schedule ADD COLUMN cron TEXT NOT NULL DEFAULT '';
 -- Whether a job that is suspected of killing its process had started, and alone: see quarantine.rs.
 ALTER TABLE reflow_job ADD COLUMN trial BIGINT NOT NULL DEFAULT 0;
 
+-- For a job that waits for children, how long the end of one may wait for the others: see ties.rs.
+ALTER TABLE reflow_job ADD COLUMN linger BIGINT;
+
 -- The rules for its steps' paths. A job that has started keeps those that its checkpoints and keys were made under.
 ALTER TABLE reflow_job ADD COLUMN paths BIGINT NOT NULL DEFAULT 2;
 UPDATE reflow_job SET paths = 1 WHERE job IN (SELECT id FROM river_job WHERE attempted_at IS NOT NULL AND state <> 'completed');
@@ -12,6 +15,21 @@ UPDATE reflow_job SET paths = 1 WHERE job IN (SELECT id FROM river_job WHERE att
 -- For a wait that nothing has been sent to yet, the name of its signal.
 ALTER TABLE reflow_checkpoint ADD COLUMN signal TEXT NOT NULL DEFAULT '';
 CREATE INDEX reflow_open_wait ON reflow_checkpoint (job, signal, turn) WHERE signal <> '';
+
+-- The foreign key would lock a second row for each checkpoint, whose writer has locked the job already.
+ALTER TABLE reflow_checkpoint DROP CONSTRAINT reflow_checkpoint_job_fkey;
+CREATE FUNCTION reflow_cascade() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    IF TG_OP = 'TRUNCATE' THEN
+        EXECUTE format('TRUNCATE %I.reflow_checkpoint', TG_TABLE_SCHEMA);
+    ELSE
+        EXECUTE format('DELETE FROM %I.reflow_checkpoint WHERE job = ANY($1)', TG_TABLE_SCHEMA)
+            USING ARRAY(SELECT job FROM gone);
+    END IF;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER reflow_cascade AFTER DELETE ON reflow_job REFERENCING OLD TABLE AS gone EXECUTE FUNCTION reflow_cascade();
+CREATE TRIGGER reflow_truncate AFTER TRUNCATE ON reflow_job EXECUTE FUNCTION reflow_cascade();
 
 -- The slot of the wait that a signal is for, if one was open, and whether its sender chose that.
 ALTER TABLE reflow_signal ADD COLUMN wait TEXT NOT NULL DEFAULT '';
@@ -58,6 +76,14 @@ ALTER TABLE river_job ADD COLUMN limit_key TEXT COLLATE "C" NOT NULL DEFAULT '',
 -- A statement that spells the state like this cannot be planned on River's index, which mixes the keys.
 CREATE INDEX reflow_due ON river_job (queue, limit_key, priority, scheduled_at, id) WHERE (state = 'available') IS TRUE;
 CREATE INDEX reflow_busy ON river_job (limit_key) WHERE (state = 'running') IS TRUE AND limit_key <> '';
+
+-- River knows only one kind of job here.
+DROP INDEX IF EXISTS river_job_kind;
+-- Most traces are long enough to be compressed, and the default method is slow. Some servers have no other.
+DO $$ BEGIN
+    EXECUTE 'ALTER TABLE river_job ALTER COLUMN metadata SET COMPRESSION lz4';
+EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+END $$;
 
 CREATE TABLE reflow_start (
     limit_key TEXT COLLATE "C" NOT NULL,

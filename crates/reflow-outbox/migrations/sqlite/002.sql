@@ -4,6 +4,9 @@ ALTER TABLE reflow_schedule ADD COLUMN cron TEXT NOT NULL DEFAULT '';
 -- Whether a job that is suspected of killing its process had started, and alone: see quarantine.rs.
 ALTER TABLE reflow_job ADD COLUMN trial INTEGER NOT NULL DEFAULT 0;
 
+-- For a job that waits for children, how long the end of one may wait for the others: see ties.rs.
+ALTER TABLE reflow_job ADD COLUMN linger INTEGER;
+
 -- The rules for its steps' paths. A job that has started keeps those that its checkpoints and keys were made under.
 ALTER TABLE reflow_job ADD COLUMN paths INTEGER NOT NULL DEFAULT 2;
 UPDATE reflow_job SET paths = 1 WHERE job IN (SELECT id FROM river_job WHERE attempted_at IS NOT NULL AND state <> 'completed');

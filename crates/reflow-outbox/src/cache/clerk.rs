@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::{MissedTickBehavior, interval};
 
 use super::table::{Found, Key, Row, Table};
-use crate::sql::Pool;
+use crate::pool::Pool;
 
 const BATCH_REQUESTS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;

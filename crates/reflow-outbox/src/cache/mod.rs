@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 
 use crate::error::{OutboxError, Result};
 use crate::outbox::Outbox;
-use crate::sql::Pool;
+use crate::pool::Pool;
 use clerk::{Reply, Request};
 use table::{Key, Row};
 

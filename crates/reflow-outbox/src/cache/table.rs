@@ -8,7 +8,8 @@ use sqlx::sqlite::SqliteSynchronous;
 
 use crate::error::Result;
 use crate::migrate::use_wal;
-use crate::sql::{Pool, sql};
+use crate::pool::Pool;
+use crate::sql::sql;
 
 /// Keeps a sum of times within 64 bits.
 const LONGEST_LIFETIME: Duration = Duration::from_hours(1000 * 365 * 24);

@@ -5,7 +5,7 @@ use std::future::pending;
 use futures::FutureExt;
 use futures::future::try_join_all;
 use reflow_core::prelude::*;
-use reflow_outbox::{Outbox, OutboxError, Pool, Status, durable};
+use reflow_outbox::{Job, Outbox, OutboxError, Pool, Status, durable};
 
 use crate::support::*;
 
@@ -118,7 +118,22 @@ async fn callers_that_enqueue_together_each_get_their_own_job(db: Db) {
     assert_eq!(db.count("river_job").await, 199);
 }
 
+async fn the_job_that_an_attempt_hands_over_is_the_one_that_is_stored(db: Db) {
+    let facts = |job: &Job| {
+        let (input, output) = (job.input(TEXT).unwrap().value, job.output(TEXT).unwrap().to_json().unwrap());
+        let times = (job.created_at, job.due_at, job.started_at, job.finished_at);
+        let names = (job.kind.clone(), job.queue.clone(), job.waiting_for.clone(), job.cause().map(String::from));
+        (job.id, job.status, job.attempts, times, names, input, output)
+    };
+    let (graph, id) = (router(flaky(1)), db.enqueue(TEXT.job("x".to_string()).queue("own")).await.unwrap());
+    db.attempt(id, &graph).await;
+    let (heard, ran) = tokio::join!(db.wait(id), db.attempt(id, &graph));
+    let stored = facts(&db.job(id).await.unwrap());
+    assert_eq!([facts(&heard.unwrap()), facts(&ran)], [stored.clone(), stored]);
+}
+
 on_both!(
+    the_job_that_an_attempt_hands_over_is_the_one_that_is_stored,
     callers_that_enqueue_together_each_get_their_own_job,
     many_callers_on_one_connection_all_hear,
     a_caller_hears_of_an_end_that_no_worker_made,
