@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::attempt::{Claim, Runner};
-use crate::chores::clean;
+use crate::chores::{clean, queue_late_jobs};
 use crate::completion::Completer;
 use crate::ending::ENDING;
 use crate::error::{OutboxError, Result};
@@ -155,6 +155,7 @@ impl WorkerOptions {
             schedule.register(&outbox).await?;
             chores.spawn(schedule.follow(outbox.clone()));
         }
+        chores.spawn(queue_late_jobs(pool.clone()));
         chores.spawn(clean(outbox.pool, retention));
         let mut river = client.start().map_err(OutboxError::river)?;
         chores.spawn(fetcher.clone().prod(client.clone()));

@@ -51,25 +51,20 @@ async fn a_worker_outlives_a_swallowed_reply_to_any_statement() {
         ("an attempt's end", "AS is_last"),
         ("a completion", "SET state = 'completed'"),
         ("a look at the keys", "WITH RECURSIVE lane"),
-        ("a commit", "COMMIT"),
+        ("a begin", "BEGIN ISOLATION"),
+        ("a commit", "COMMIT\0"),
         ("the heartbeat", "lease_ms <= 3"),
         ("a schedule", "SET last_tick = $3"),
         ("the clean-up", "DELETE FROM river_job WHERE state IN"),
+        ("River's scheduler", "pg_backend_pid"),
         ("River reading a queue's settings", "\"river_queue\" WHERE name = $1"),
     ];
     let check = async |(case, cue)| {
         let (db, proxy, outbox) = behind_proxy().await;
         let tick = TEXT.job(String::new()).queue("idle");
         let worker = outbox.worker(graph()).schedule("often", "* * * * * *", tick).retention(SECOND);
-        // A connection carries a statement's text only once, and these may come at any time after the start.
-        let is_early = matches!(case, "the heartbeat" | "a look at the keys" | "a schedule");
-        if is_early {
-            proxy.swallow_from(cue);
-        }
         let worker = worker.start().await.unwrap();
-        if !is_early {
-            proxy.swallow_from(cue);
-        }
+        proxy.swallow_from(cue);
         let wake = r#"SELECT pg_notify('public.river_control', '{"action": "metadata_changed", "queue": "default"}')"#;
         db.execute(wake).await;
         // The second round shows that each part goes on after the fault.

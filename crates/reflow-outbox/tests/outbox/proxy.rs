@@ -27,7 +27,9 @@ impl Proxy {
     pub async fn to(db: &Db) -> Self {
         let server: PgConnectOptions = db.url.parse().unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("{}&port={}&sslmode=disable", db.url, listener.local_addr().unwrap().port());
+        // A statement that a connection has cached is sent without its text, and so would never show a cue.
+        let port = listener.local_addr().unwrap().port();
+        let url = format!("{}&port={port}&sslmode=disable&statement-cache-capacity=0", db.url);
         let (faults, mut task) = (Arc::<Mutex<Faults>>::default(), JoinSet::new());
         let shared = faults.clone();
         task.spawn(async move {
