@@ -87,7 +87,7 @@ fn router(world: &Arc<World>) -> Router {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
-    let outbox = Outbox::open(&folder.path().join("orders.db").display().to_string()).await?;
+    let outbox = Outbox::open(folder.path().join("orders.db")).await?;
     let world = Arc::default();
     let worker = outbox.worker(router(&world)).start().await?;
 

@@ -32,6 +32,7 @@ mod kind;
 mod lease;
 mod limits;
 mod link;
+mod location;
 mod log;
 mod migrate;
 mod order;
@@ -69,6 +70,7 @@ pub use durable::{Checkpoint, Durable, durable, idempotency_key, job_attempt, jo
 pub use error::OutboxError;
 pub use job::{Job, JobId, Status};
 pub use kind::{Kind, NewJob};
+pub use location::Location;
 pub use log::Log;
 pub use outbox::Outbox;
 pub use pool::{InTransaction, Pool};

@@ -2,11 +2,6 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::sqlite::{SqliteConnectOptions, SqlitePoolOptions};
-use sqlx::{ConnectOptions, Connection};
 
 use crate::batch::SMALL;
 use crate::bells::Bells;
@@ -15,7 +10,7 @@ use crate::heartbeat::OnDemand;
 use crate::intake::Intake;
 use crate::job::JobId;
 use crate::kind::{CheckedJob, NewJob};
-use crate::link::bounded;
+use crate::location::{self, Location};
 use crate::migrate::migrate;
 use crate::pool::{InTransaction, Pool};
 
@@ -30,44 +25,10 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// Opens a `postgres://` URL, a `sqlite:` URL or the path of a SQLite file, which is created
-    /// if it is missing. Then does as [`new`](Self::new).
-    pub async fn open(location: &str) -> Result<Self> {
-        Self::open_as("an outbox", location, Self::new).await
-    }
-
-    /// Connects to a location, and has `make` make `what` is to live there.
-    pub(crate) async fn open_as<T, Made>(what: &str, location: &str, make: impl FnOnce(Pool) -> Made) -> Result<T>
-    where
-        Made: Future<Output = Result<T>>,
-    {
-        let location = location.trim();
-        let scheme = location.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase());
-        let options = match scheme.as_deref() {
-            Some("postgres" | "postgresql") => {
-                // PgBouncer refuses this setting of sqlx's, which changes nothing since Postgres 12.
-                let options = location.parse::<PgConnectOptions>()?.extra_float_digits(None);
-                // A pool would retry a refused connection for 30 seconds, and then not say why.
-                bounded(async { options.connect().await?.close().await }).await??;
-                return make(seldom_pinging().connect_lazy_with(options).into()).await;
-            }
-            Some("sqlite") => location.parse()?,
-            // The rest of a URL may hold a password.
-            Some(scheme) if location.contains("://") => {
-                return Err(OutboxError::invalid(format!("{what} is on postgres:// or sqlite:, not on {scheme}://")));
-            }
-            _ => SqliteConnectOptions::new().filename(location),
-        };
-        let options = options.create_if_missing(true).busy_timeout(Duration::from_secs(30));
-        let file = options.get_filename().display().to_string();
-        let opened = match SqlitePoolOptions::new().test_before_acquire(false).connect_with(options).await {
-            Ok(pool) => make(pool.into()).await,
-            Err(error) => Err(error.into()),
-        };
-        opened.map_err(|error| match error {
-            OutboxError::Database(cause) => OutboxError::database(format!("{file}: {cause}")),
-            error => error,
-        })
+    /// Opens a `postgres://` URL, a `sqlite:` URL or the path of a SQLite file. A missing file is
+    /// created, for its owner alone to read. Then does as [`new`](Self::new).
+    pub async fn open(location: impl Location) -> Result<Self> {
+        location::open("an outbox", location.spelling(), Self::new).await
     }
 
     /// Uses your `SqlitePool` or `PgPool`, and creates or upgrades the outbox's tables. Any number
@@ -123,18 +84,6 @@ impl Outbox {
         let jobs = check_all(jobs)?;
         self.insert(tx.into(), jobs).await
     }
-}
-
-/// A connection is pinged when it comes back to its pool. If that was a moment ago, once is enough.
-fn seldom_pinging() -> PgPoolOptions {
-    PgPoolOptions::new().test_before_acquire(false).before_acquire(|connection, seen| {
-        Box::pin(async move {
-            if seen.idle_for > Duration::from_millis(50) {
-                connection.ping().await?;
-            }
-            Ok(true)
-        })
-    })
 }
 
 fn check_all(jobs: impl IntoIterator<Item = NewJob>) -> Result<Vec<CheckedJob>> {

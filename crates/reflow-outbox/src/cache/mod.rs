@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
 
 use crate::error::{OutboxError, Result};
-use crate::outbox::Outbox;
+use crate::location::{self, Location};
 use crate::pool::Pool;
 use clerk::{Reply, Request};
 use table::{Key, Row};
@@ -21,9 +21,9 @@ use table::{Key, Row};
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 /// Opens a [`Cache`] at a `postgres://` URL, a `sqlite:` URL or the path of a SQLite file, which is
-/// created if it is missing. Then does as [`cache_on`].
-pub async fn open_cache(location: &str) -> Result<Cache> {
-    Outbox::open_as("a cache", location, cache_on).await
+/// created, for its owner alone to read, if it is missing. Then does as [`cache_on`].
+pub async fn open_cache(location: impl Location) -> Result<Cache> {
+    location::open("a cache", location.spelling(), cache_on).await
 }
 
 /// A [`Cache`] in the database of your `SqlitePool` or `PgPool`, in a table that this creates.

@@ -72,6 +72,31 @@ async fn a_location_that_cannot_hold_an_outbox_is_named() {
     assert_eq!(std::fs::read_to_string(notes).unwrap(), "not a database, and worth keeping");
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_is_its_owners_alone_and_an_old_one_keeps_its_mode() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let folder = tempfile::tempdir().unwrap();
+    let file = |name: &str| folder.path().join(name);
+    let mode = |name: &str| std::fs::metadata(file(name)).unwrap().permissions().mode() & 0o777;
+    symlink(file("linked"), file("link")).unwrap();
+    let _open = (
+        Outbox::open(file("path")).await.unwrap(),
+        Outbox::open(&file("text").to_string_lossy()).await.unwrap(),
+        Outbox::open(format!("sqlite:{}?mode=rwc", file("url").display())).await.unwrap(),
+        Outbox::open(file("link").as_path()).await.unwrap(),
+        reflow_outbox::open_cache(&file("cache")).await.unwrap(),
+    );
+    for name in ["path", "text", "url", "linked", "cache"] {
+        assert_eq!(["", "-wal", "-shm"].map(|side| mode(&format!("{name}{side}"))), [0o600; 3], "{name}");
+    }
+
+    std::fs::File::create(file("shared")).unwrap().set_permissions(PermissionsExt::from_mode(0o660)).unwrap();
+    Outbox::open(file("shared")).await.unwrap();
+    assert_eq!(mode("shared"), 0o660);
+}
+
 const APPROVAL: Signal<String> = Signal::new("approval");
 
 /// Changing this graph would make the fixtures' checkpoints misfits.
