@@ -6,6 +6,7 @@
 mod peers;
 mod queues;
 mod river;
+mod scale;
 mod steps;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -14,7 +15,8 @@ use std::time::Duration;
 use reflow_outbox::Outbox;
 use reflow_outbox::sqlx::{AssertSqlSafe, Connection, PgConnection, raw_sql};
 
-const PARTS: [&str; 7] = ["steps", "no-op", "start", "workers", "keys", "waiters", "signals"];
+const PARTS: [&str; 10] =
+    ["steps", "no-op", "start", "workers", "keys", "waiters", "signals", "children", "backlog", "checkpoints"];
 
 /// Makes a new database for each measurement.
 pub struct Server {
@@ -33,7 +35,7 @@ impl Server {
     }
 
     async fn outbox(&self) -> Outbox {
-        Outbox::open(&self.database().await).await.unwrap()
+        Outbox::open(self.database().await).await.unwrap()
     }
 }
 
@@ -72,7 +74,10 @@ async fn main() {
                 "workers" => queues::three_workers(&server).await,
                 "keys" => queues::behind_another_key(&server).await,
                 "waiters" => queues::waiters(&server).await,
-                _ => queues::signals(&server).await,
+                "signals" => queues::signals(&server).await,
+                "children" => scale::children(&server).await,
+                "backlog" => scale::backlog(&server).await,
+                _ => scale::checkpoints(&server).await,
             }
         }
     }

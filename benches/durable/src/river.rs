@@ -6,15 +6,15 @@ use std::time::{Duration, Instant};
 
 use reflow_core::prelude::*;
 use reflow_outbox::sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions};
-use reflow_outbox::{Kind, Pool, Router, sqlx};
+use reflow_outbox::{Kind, Outbox, Pool, Router, sqlx};
 use riverqueue::migrate::{PostgresMigrator, SqliteMigrator};
 use riverqueue::{Client, JobArgs, QueueConfig, WorkOutcome, Workers};
 use serde::{Deserialize, Serialize};
 
 use crate::{Server, report};
 
-const JOBS: usize = 20_000;
-const NUMBER: Kind<usize, usize> = Kind::new("number");
+pub const JOBS: usize = 20_000;
+pub const NUMBER: Kind<usize, usize> = Kind::new("number");
 
 #[derive(Serialize, Deserialize, JobArgs)]
 #[river(kind = "number")]
@@ -34,7 +34,7 @@ macro_rules! with_pool {
 pub(crate) use with_pool;
 
 pub async fn compare(server: &Server) {
-    let (theirs, ours) = (tuned_river(server).await, outbox(server).await);
+    let (theirs, ours) = (tuned_river(server).await, no_op_jobs(&server.outbox().await, JOBS).await);
     for (what, theirs, ours) in [("enqueue_all", theirs.0, ours.0), ("no-op jobs", theirs.1, ours.1)] {
         report(what, format!("{ours:.0}/s to {theirs:.0}/s for tuned River, {:.2} times", ours / theirs));
     }
@@ -77,10 +77,13 @@ async fn tuned_river(server: &Server) -> (f64, f64) {
     (enqueued, completed)
 }
 
-async fn outbox(server: &Server) -> (f64, f64) {
-    let (outbox, began) = (server.outbox().await, Instant::now());
-    outbox.enqueue_all((0..JOBS).map(|value| NUMBER.job(value))).await.unwrap();
-    let enqueued = JOBS as f64 / began.elapsed().as_secs_f64();
+/// The same for the outbox, and the first [`JOBS`] of a backlog.
+pub async fn no_op_jobs(outbox: &Outbox, backlog: usize) -> (f64, f64) {
+    let began = Instant::now();
+    for _ in 0..backlog / JOBS {
+        outbox.enqueue_all((0..JOBS).map(|value| NUMBER.job(value))).await.unwrap();
+    }
+    let enqueued = backlog as f64 / began.elapsed().as_secs_f64();
     let ran = Arc::new(AtomicUsize::new(0));
     let count = ran.clone();
     let router = Router::new().route(NUMBER, node(move |_| count.fetch_add(1, Relaxed)).named("count"));
@@ -105,11 +108,11 @@ async fn completion_rate(pool: &Pool, ran: &AtomicUsize, began: Instant) -> f64 
     let count = "SELECT count(*) FROM river_job WHERE state = 'completed'";
     loop {
         tokio::time::sleep(Duration::from_millis(10)).await;
-        if ran.load(Relaxed) >= JOBS
-            && with_pool!(pool, pool => sqlx::query_scalar::<_, i64>(count).fetch_one(pool).await.unwrap())
-                == JOBS as i64
-        {
-            return JOBS as f64 / began.elapsed().as_secs_f64();
+        if ran.load(Relaxed) >= JOBS {
+            let completed: i64 = with_pool!(pool, pool => sqlx::query_scalar(count).fetch_one(pool).await.unwrap());
+            if completed as usize >= JOBS {
+                return completed as f64 / began.elapsed().as_secs_f64();
+            }
         }
     }
 }
