@@ -66,7 +66,9 @@ export function drawRows() {
   const first = Math.max(0, Math.floor(tree.scrollTop / ROW_HEIGHT) - SPARE_ROWS);
   const end = Math.min(state.rows.length, first + rowsInSight() + 2 * SPARE_ROWS);
   for (const [place, row] of drawn) {
-    if (place < first || place >= end) (row.remove(), drawn.delete(place));
+    if (place >= first && place < end) continue;
+    row.remove();
+    drawn.delete(place);
   }
   for (let place = end - 1; place >= first; place--) {
     if (!drawn.has(place)) drawn.set(place, byId("rows").insertBefore(rowOf(state.rows[place], place), drawn.get(place + 1) ?? null));
