@@ -34,16 +34,12 @@ pub fn sqlite_file(location: &str) -> Option<PathBuf> {
     file.to_str().is_none_or(|name| name != ":memory:" && !name.starts_with("file:")).then_some(file)
 }
 
-/// Makes a missing database before SQLite does, which gives its side files the same mode. One that everybody can
-/// read becomes its owner's. One that only a group shares was set up so, and stays.
+/// A database that everybody can read, as 0.1 made them, becomes its owner's. One that only a group shares was set
+/// up so, and stays.
 #[cfg(unix)]
 pub fn database(file: &Path) -> io::Result<()> {
-    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+    use std::os::unix::fs::PermissionsExt;
 
-    match fs::File::options().write(true).create_new(true).mode(0o600).open(file) {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-        made => return made.map(drop),
-    }
     let file = file.canonicalize().unwrap_or_else(|_| file.to_owned());
     for ending in ["", "-wal", "-shm"] {
         let mut part = file.clone().into_os_string();

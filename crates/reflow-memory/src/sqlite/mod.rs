@@ -55,7 +55,15 @@ impl Sqlite {
             None => SqliteConnectOptions::new().filename(":memory:"),
         };
         let options = options.create_if_missing(true).busy_timeout(Duration::from_secs(30));
+        #[cfg(unix)]
+        let new_file = path.filter(|path| !path.exists());
         let mut connection = SqliteConnection::connect_with(&options).await?;
+        // SQLite lets everyone read it. It is still empty, and its side files will get the same mode.
+        #[cfg(unix)]
+        if let Some(file) = new_file {
+            let private = std::os::unix::fs::PermissionsExt::from_mode(0o600);
+            std::fs::set_permissions(file, private).map_err(MemoryError::database)?;
+        }
 
         let mut tx = connection.begin_with("BEGIN IMMEDIATE").await?;
         let exists = "SELECT 1 FROM sqlite_schema WHERE name = 'reflow_memory_meta'";

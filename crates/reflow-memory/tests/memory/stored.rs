@@ -1,4 +1,4 @@
-//! Stores that release 0.1 wrote.
+//! Stores on disk: new ones, and those that release 0.1 wrote.
 
 use reflow_core::{Context, Name, Result, Tool};
 use reflow_memory::{Memory, MemoryError, Query, Record};
@@ -78,4 +78,17 @@ async fn a_file_of_release_0_1_opens_whole() {
 #[ignore = "needs scripts/test-services"]
 async fn a_postgres_database_of_release_0_1_opens_whole() {
     opens_whole(Place::postgres().await, include_str!("../fixtures/v1-postgres.sql")).await;
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_is_its_owners_alone() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir().unwrap();
+    let store = reflow_memory::Store::open(folder.path().join("memory.db"), Vowels).await.unwrap();
+    put(&store, "notes", &["a secret"]).await;
+    let files = folder.path().read_dir().unwrap();
+    let modes = Vec::from_iter(files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777));
+    assert_eq!(modes, [0o600; 3]);
 }
