@@ -1,4 +1,4 @@
-use super::Tries;
+use crate::executor::Tries;
 use crate::{Context, ErrorKind, Name, Node, Result, Shape};
 
 /// Runs `second` on the same input if `first` fails, permanently or not. [`or`](crate::NodeExt::or)

@@ -17,7 +17,6 @@ mod repeat;
 mod retry;
 mod scoped;
 mod skip;
-mod tries;
 
 pub(crate) use catch::Catch;
 pub use chain::chain;
@@ -41,7 +40,6 @@ pub use retry::{Retry, with_retry};
 pub(crate) use scoped::Timeout;
 pub(crate) use scoped::WithOptions;
 pub use skip::Skip;
-pub(crate) use tries::Tries;
 
 /// Keeps the futures of the nodes inside out of the enclosing node's own. Otherwise a graph only
 /// five combinators deep would pass the compiler's depth limit. Chains, pipelines and retries do without,

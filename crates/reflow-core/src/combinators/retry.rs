@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Tries;
 use crate::executor::Counts;
+use crate::executor::Tries;
 use crate::{Context, Error, Node, NodeExt, Result, Shape, Wrapper, wait};
 
 /// Makes up to a number of attempts at a node, or as many as a [`Retry`] policy allows.

@@ -4,10 +4,12 @@
 mod open;
 mod phases;
 mod scoped;
+mod tries;
 
 pub use open::MAX_DEPTH;
 pub(crate) use open::{Counts, Open};
 pub(crate) use phases::{Offer, phases};
+pub(crate) use tries::Tries;
 
 use crate::{Context, Node, Result, Segment};
 

@@ -2,8 +2,11 @@
 
 use std::hint::cold_path;
 use std::sync::atomic::Ordering;
+use std::sync::{Mutex, MutexGuard};
 
 use super::{Choice, Fate, Question};
+use crate::scope::Anchor;
+use crate::sync::lock;
 use crate::{Context, Error, Hint};
 
 /// Oldest first.
@@ -22,7 +25,7 @@ struct List {
 
 /// What the journal hangs on a step's anchor.
 #[derive(Default)]
-pub(crate) struct Pegs {
+pub(super) struct Pegs {
     /// The question that the step is working on.
     pub(super) open: Option<Question>,
     /// If the step is an element, its first question.
@@ -31,6 +34,17 @@ pub(crate) struct Pegs {
     pub(super) is_choice: bool,
     /// Those of the runs that started inside it, and have ended.
     handed_in: Vec<Question>,
+}
+
+impl Anchor {
+    pub(super) fn has_pegs(&self) -> bool {
+        self.pegs.get().is_some()
+    }
+
+    pub(super) fn pegs(&self) -> MutexGuard<'_, Pegs> {
+        let pegs = self.pegs.get_or_init(|| Box::new(Mutex::<Pegs>::default()));
+        lock(pegs.downcast_ref().expect("nothing else is hung there"))
+    }
 }
 
 /// A step that pools without end must not hold every item's question to a cache.

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-pub(crate) use asked::{Asked, Pegs};
+pub(crate) use asked::Asked;
 #[cfg(feature = "journal")]
 pub use cache::Cache;
 #[cfg(feature = "journal")]

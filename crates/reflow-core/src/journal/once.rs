@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use super::asked::Outrun;
 use super::question::{Asking, Whereabouts};
 use super::{Fate, Fingerprint, Journal, Question, Recalled, Wait};
-use crate::combinators::Tries;
+use crate::executor::Tries;
 use crate::path::Counted;
 use crate::scope::{Anchor, Spread};
 use crate::{Context, Envelope, Error, ErrorKind, Name, Node, Path, Result, Segment, Trace};

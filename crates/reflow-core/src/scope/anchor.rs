@@ -1,9 +1,9 @@
+use std::any::Any;
 use std::borrow::Cow;
 use std::iter::successors;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::audience::Audience;
-use crate::journal::Pegs;
 use crate::observe::both;
 use crate::path::{Counted, Tallies};
 use crate::sync::lock;
@@ -23,7 +23,8 @@ pub(crate) struct Anchor {
     pub tallies: Mutex<Tallies>,
     #[cfg_attr(not(feature = "journal"), expect(dead_code))]
     pub spread: Spread,
-    pegs: OnceLock<Box<Mutex<Pegs>>>,
+    /// What the journal hangs on it.
+    pub pegs: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 /// How a step stands to its siblings.
@@ -86,14 +87,6 @@ impl Anchor {
     pub fn beside(self: &Arc<Self>, segment: Option<Segment>, observer: Option<Arc<dyn Observer>>) -> Arc<Self> {
         let audience = Audience::standing(both(self.shared_observer(), observer));
         Self::new(Some(self.clone()), segment, Spread::Branch, Some(audience))
-    }
-
-    pub fn has_pegs(&self) -> bool {
-        self.pegs.get().is_some()
-    }
-
-    pub fn pegs(&self) -> MutexGuard<'_, Pegs> {
-        lock(self.pegs.get_or_init(Box::default))
     }
 
     pub fn is_in_a_step(&self) -> bool {
