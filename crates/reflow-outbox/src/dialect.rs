@@ -38,6 +38,7 @@ const MACROS: &[(&str, &str, &str)] = &[
     ("for_update", "", "FOR NO KEY UPDATE OF river_job"),
     ("by_lease", "INDEXED BY reflow_held", ""),
     ("or_skip", "", "SKIP LOCKED"),
+    ("unless_locked", "", "FOR NO KEY UPDATE SKIP LOCKED"),
     ("for_share", "", "FOR SHARE OF river_job"),
     // These two keep a statement to one of our partial indexes.
     ("by", "INDEXED BY #0", ""),

@@ -150,7 +150,10 @@ async fn beat(pool: &Pool, register: &Register) -> Result<()> {
     .await?;
     let cancelled: HashMap<_, _> = rows.into_iter().map(|(job, token, asked)| (Lease { job, token }, asked)).collect();
     let held = due.iter().filter(|lease| cancelled.contains_key(lease)).map(|lease| lease.job);
-    sql("UPDATE reflow_job SET beat_at = {now} WHERE job {in $1}").ints(held).execute(pool).await?;
+    // A process that froze with one row locked must not cost the other jobs their leases.
+    let renew = sql("UPDATE reflow_job SET beat_at = {now}
+         WHERE job {one_of} SELECT job FROM reflow_job WHERE job {in $1} {unless_locked}))");
+    renew.ints(held).execute(pool).await?;
 
     let mut register = register.lock();
     for lease in &due {

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use reflow_core::prelude::*;
 use reflow_outbox::{Filter, NewJob, OutboxError, Resend, Status, durable};
+use sqlx::{Connection, PgConnection};
 
 use crate::support::*;
 
@@ -67,6 +68,28 @@ async fn a_stale_worker_cannot_replace_a_finished_jobs_output(db: Db) {
     old.open();
     old_worker.shutdown().await.unwrap();
     assert_eq!(db.text(id).await, "new1");
+}
+
+#[tokio::test]
+#[ignore = "needs Postgres"]
+async fn one_locked_row_does_not_stop_the_heartbeats_of_other_jobs() {
+    let (db, gate) = (Db::postgres().await, Gate::new());
+    let ids = db.enqueue_all([job(), job()].map(|job| job.lease(12 * SECOND))).await.unwrap();
+    let _worker = db.serve(gate.node()).await;
+    gate.reached().await;
+    gate.reached().await;
+
+    let mut frozen = PgConnection::connect(&db.url).await.unwrap();
+    sqlx::raw_sql("BEGIN; SELECT FROM reflow_job LIMIT 1 FOR NO KEY UPDATE").execute(&mut frozen).await.unwrap();
+    let ahead =
+        "reflow_job WHERE beat_at > 3000 + (SELECT extract(epoch FROM max(attempted_at)) * 1000 FROM river_job)";
+    patiently(eventually(async || db.count(ahead).await > 0)).await;
+
+    drop(frozen);
+    gate.open();
+    for id in ids {
+        assert_eq!(db.wait(id).await.unwrap().status, Status::Completed);
+    }
 }
 
 async fn a_shutdown_costs_no_attempt(db: Db) {
