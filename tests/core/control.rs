@@ -65,6 +65,41 @@ async fn no_step_starts_after_one_that_computes_past_the_deadline() {
     assert_eq!(never.calls(), 0);
 }
 
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn no_step_starts_after_an_observer_has_used_up_the_time() {
+    struct Slow;
+    impl reflow_core::Observer for Slow {
+        fn start(&self, _: &reflow_core::Step, _: &Context) -> Option<std::sync::Arc<dyn reflow_core::Observer>> {
+            Some(std::sync::Arc::new(Self))
+        }
+
+        fn finish(&self, _: &reflow_core::Step, _: &Context) {
+            std::thread::sleep(ms(30));
+        }
+    }
+    let never = probe("never");
+    let line = pipeline("line", (node(|n: u32| n), &never));
+    let failure = RunOptions::new().observe(Slow).deadline_in(ms(20)).run(&line, 0).await.unwrap_err();
+    assert_eq!((failure.kind(), never.calls()), (ErrorKind::Deadline, 0));
+}
+
+#[cfg(feature = "tokio")]
+#[tokio::test]
+async fn a_cancel_is_heard_in_a_task_that_has_spent_its_budget() {
+    let (cancel, signal) = tokio::sync::oneshot::channel::<()>();
+    let spend = compose("spend", Mutex::new(Some(cancel)), async |cancel, n: u32, _| {
+        while tokio::task::coop::has_budget_remaining() {
+            tokio::task::consume_budget().await;
+        }
+        cancel.lock().unwrap().take();
+        Ok(n)
+    });
+    let never = probe("never");
+    let failure = RunOptions::new().cancel_on(signal).run(&pipeline("line", (spend, &never)), 0).await.unwrap_err();
+    assert_eq!((failure.kind(), never.calls()), (ErrorKind::Cancelled, 0));
+}
+
 #[tokio::test]
 async fn a_cancel_signal_may_wake_before_it_is_done_and_may_itself_run_a_graph() {
     let ((first, on_first), (second, on_second)) = (oneshot::channel::<()>(), oneshot::channel::<()>());

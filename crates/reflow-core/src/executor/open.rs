@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::error::Site;
 use crate::path::Tallies;
-use crate::scope::{Anchor, Spread, Watch};
+use crate::scope::{Anchor, Spread, Watch, calm};
 use crate::sync::lock;
 use crate::{Context, Error, ErrorKind, Node, Phase, Result, Segment, Status, StepKind, observe};
 
@@ -236,7 +236,11 @@ impl Context {
         self.announce();
         self.trace.current_mut().into_iter().for_each(|step| step.end(&mut self.clock, cut_short));
         let (Some(anchor), Some(step)) = (&self.scope.anchor, self.trace.current()) else { return };
-        anchor.observer().iter().for_each(|observer| observer.finish(step, self));
+        if let Some(observer) = anchor.observer() {
+            observer.finish(step, self);
+            // That took time, which the next step's start does not show.
+            calm::end();
+        }
     }
 
     #[inline(never)]

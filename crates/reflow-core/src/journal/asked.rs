@@ -78,6 +78,8 @@ impl Asked {
         if let Some(list) = &mut self.0 {
             cold_path();
             list.start = outer;
+            #[cfg(feature = "journal")]
+            list.about.take();
         }
     }
 

@@ -28,6 +28,9 @@ impl Wake for Wakes {
 
 impl Cancel {
     pub fn on(signal: impl Future + Send + 'static) -> Arc<Self> {
+        // Or a task that has spent its budget would take it for pending, on behalf of every run.
+        #[cfg(feature = "tokio")]
+        let signal = tokio::task::coop::unconstrained(signal);
         let signal = signal.map(drop).boxed().shared();
         let (probe, wakes) = (Mutex::new(signal.clone()), Arc::new(Wakes(1.into())));
         Arc::new(Self { signal, probe, wakes, wakes_seen: 0.into() })

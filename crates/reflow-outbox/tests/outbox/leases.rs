@@ -71,7 +71,7 @@ async fn a_stale_worker_cannot_replace_a_finished_jobs_output(db: Db) {
 }
 
 #[tokio::test]
-#[ignore = "needs Postgres"]
+#[ignore = "needs scripts/test-services"]
 async fn one_locked_row_does_not_stop_the_heartbeats_of_other_jobs() {
     let (db, gate) = (Db::postgres().await, Gate::new());
     let ids = db.enqueue_all([job(), job()].map(|job| job.lease(12 * SECOND))).await.unwrap();

@@ -47,10 +47,9 @@ impl Host {
         None
     }
 
+    /// Not one of tokio's blocking threads, which items may need. If there is none to be had, `work` is not done.
     pub fn spawn_thread(&self, work: impl FnOnce() + Send + 'static) {
-        if let Some(runtime) = &self.0 {
-            runtime.spawn_blocking(work);
-        }
+        let _ = std::thread::Builder::new().name("reflow-pool".into()).spawn(work);
     }
 
     /// Lets `work` use the runtime's timers and tasks, whichever thread this is.

@@ -1,6 +1,7 @@
 //! What the consumer and the lookout do in a [narrow](super::pace) pool.
 
 use std::sync::Weak;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::host::{SHIFT, lock, now, sleep};
 use super::pace::TICK;
@@ -16,7 +17,7 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
         let (Some(waker), Some(body)) = (seat.waker.take(), seat.body.upgrade()) else { return state };
         // If the last of them blocks, the other workers still find room.
         let most = self.bounds.window.saturating_sub(self.bounds.concurrency).saturating_add(1) as u64;
-        state.pace.helped = Some((id, first + most.min(SHIFT)));
+        state.pace.helped = Some((id, (first + SHIFT).min(self.signals.given.load(SeqCst).saturating_add(most))));
         drop(state);
 
         self.host.enter(move || body.stand_in(waker));

@@ -101,13 +101,15 @@ impl<N: Node<I, O> + 'static, K: Keys<I>, I: Send + 'static, O: Send + 'static> 
         let mut state = lock(&self.state);
         state.consumer = None;
         state.pace.narrow_if_watched();
-        if state.pace.is_narrow && !state.flow.has_result() && self.has_room(&mut state) {
+        let helps = state.pace.is_narrow && !state.flow.has_result() && self.has_room(&mut state);
+        // A consumer that runs the items itself never has to wait for one.
+        if helps || !in_task.is_empty() {
             let now = now();
             if state.pace.must_yield(now) {
                 wake(Some(task.waker().clone()), state);
                 return Poll::Pending;
             }
-            state = self.help(state, now);
+            state = if helps { self.help(state, now) } else { state };
         }
         state.flow.move_ready(ready);
         if !ready.is_empty() || state.closed || (state.ended && state.flow.held() == 0) {
